@@ -4,7 +4,7 @@ These go through buffers: pyarrow's own conversions import pandas, which outlast
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,16 @@ BLOCK = 1 << 17  # values: few enough for the cache, and enough that threads sel
 _NAMES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 DTYPES = {pa.type_for_alias(name): np.dtype(name) for name in _NAMES.split()}
 ARROW_TYPES = {dtype: arrow_type for arrow_type, dtype in DTYPES.items()}
+
+
+class Tally(NamedTuple):
+    """Values in no order, each standing for `counts` rows, which is at least one."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+
+Values = np.ndarray | Tally  # some of a column's values that are not null
 
 
 class ValueMap(Protocol):

@@ -45,7 +45,7 @@ def _group_batches(
         given = 0
         try:
             chunk = numeric_chunk(source, footer, group, columns[name].leaves.start)
-            for values in _in_batches(chunk.values(for_rows=True), batch_rows):
+            for values in _in_batches(chunk.rows(), batch_rows):
                 yield arrays.from_numpy(values)
                 given += 1
         except Unsupported:

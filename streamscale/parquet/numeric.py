@@ -1,13 +1,15 @@
 """Reads the numbers of a flat column chunk straight from its dictionary and plain pages."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from streamscale.arrays import Tally, Values
 from streamscale.parquet import structs as s
 from streamscale.parquet.bitpacked import count_present, look_up
+from streamscale.parquet.counting import count_indices, pays_to_count
 from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, codecs, read_pages, unpack
 
 INDEX_ENCODINGS = (s.PLAIN_DICTIONARY, s.RLE_DICTIONARY)
@@ -35,6 +37,11 @@ class NumberFormat:
             raise Unsupported
         values = np.frombuffer(content, self.dtype, count)
         return values if self.divisor is None else values / self.divisor
+
+
+class _Indexed(NamedTuple):
+    dictionary: np.ndarray
+    pages: list[tuple[Bytes, int]]  # indices, and how many
 
 
 class NumericChunk:
@@ -86,37 +93,51 @@ class NumericChunk:
         end = 4 + int.from_bytes(content[:4], "little")
         return content[:end], content[end:], count_present(content[4:end], data.values)
 
-    def values(self, for_rows: bool = False) -> Iterator[np.ndarray]:
-        """The values that are not null, in order. `for_rows` needs one for each row, as stored."""
-        dictionary = np.empty(0)
-        waiting: list[tuple[Bytes, int]] = []
+    def values(self) -> Iterator[Values]:
+        """The values that are not null. Those that repeat come counted."""
+        for stretch in self._stretches(allow_nulls=True):
+            if isinstance(stretch, np.ndarray):
+                yield stretch
+                continue
+            dictionary, pages = stretch
+            if pays_to_count(pages, len(dictionary)):
+                counts = count_indices(pages, len(dictionary))
+                yield Tally(dictionary[counts > 0].astype(np.float64), counts[counts > 0])
+            else:
+                yield from look_up(dictionary, pages)
+
+    def rows(self) -> Iterator[np.ndarray]:
+        """One value for each row, in order."""
+        for stretch in self._stretches(allow_nulls=False):
+            yield from [stretch] if isinstance(stretch, np.ndarray) else look_up(*stretch)
+
+    def _stretches(self, allow_nulls: bool) -> Iterator[np.ndarray | _Indexed]:
+        """Each plain page's values, and the index pages in bounded runs."""
+        waiting = _Indexed(np.empty(0), [])
         waiting_bytes = total = 0
         for page, data in self.pages():
             if data is None:
-                dictionary = self.dictionary(page)
-                if not for_rows and dictionary.dtype.kind != "f":  # cheaper than widening each row
-                    dictionary = dictionary.astype(np.float64)
+                waiting = _Indexed(self.dictionary(page), [])
                 continue
             _, content, count = self.contents(page, data)
             is_plain = data.encoding == s.PLAIN
-            if (for_rows and count < data.values) or (
-                count and not is_plain and not len(dictionary)
+            if (count < data.values and not allow_nulls) or (
+                count and not is_plain and not len(waiting.dictionary)
             ):
                 raise Unsupported
             total += count
-            if waiting and (is_plain or waiting_bytes > _INDEX_BYTES):
-                found = look_up(dictionary, waiting)
-                waiting, waiting_bytes = [], 0
-                if is_plain:  # the dictionary overflowed, and is done with
-                    dictionary = np.empty(0)
-                yield from found
+            if waiting.pages and (is_plain or waiting_bytes > _INDEX_BYTES):
+                yield waiting
+                # After a plain page, the dictionary has overflowed and is done with.
+                waiting = _Indexed(np.empty(0) if is_plain else waiting.dictionary, [])
+                waiting_bytes = 0
             if count and is_plain:
                 yield self.form.numbers(content, count)
             elif count:
-                waiting.append((content, count))
+                waiting.pages.append((content, count))
                 waiting_bytes += len(content)
-        if waiting:
-            yield from look_up(dictionary, waiting)
+        if waiting.pages:
+            yield waiting
         statistics = self._meta.statistics
         if statistics and statistics.null_count not in (None, self._meta.values - total):
             raise Unsupported  # pages and footer disagree: the levels decide

@@ -13,7 +13,7 @@ from streamscale import limits
 from streamscale.cancellation import stop_if_cancelled
 from streamscale.parquet.structs import Cursor, PageHeader
 
-Bytes = bytes | memoryview
+Bytes = bytes | bytearray | memoryview
 Read = Callable[[int, int], Bytes]  # takes a start and a length
 
 CODECS = {"none": 0, "snappy": 1, "gzip": 2, "brotli": 4, "zstd": 6, "lz4": 7}

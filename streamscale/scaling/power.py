@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamscale.arrays import Tally, Values
 from streamscale.options import Fitting
 from streamscale.scaling.maps import Power
 from streamscale.statistics.moments import Moments
-from streamscale.statistics.summary import Summary, reblocked, summarize
+from streamscale.statistics.summary import Summary, finite_part, reblocked, summarize
 
 _NODES = np.cos(np.pi * (np.arange(5) + 0.5) / 5)  # Chebyshev's, on which interpolation is tight
 
@@ -86,7 +87,7 @@ class PowerRefiner:
         low, high = _signed_logs(np.array([summary.moments.min, summary.moments.max]))
         return 0.05 / float(high - low)
 
-    def chunk(self, name: str, values: Iterator[np.ndarray], /) -> Trials:
+    def chunk(self, name: str, values: Iterator[Values], /) -> Trials:
         estimate, reach = self.estimates[name]
         shapes = [
             replace(estimate, power=estimate.power + reach * node, mean=0.0, std=1.0)
@@ -94,9 +95,12 @@ class PowerRefiner:
         ]
         total = Trials((Moments(),) * (len(shapes) + 1))
         for block in reblocked(values, np.empty(1 << 15)):
-            finite = block[np.isfinite(block)]
+            finite, counts = finite_part(block)
+            if not len(finite):
+                continue
             mapped = [_signed_logs(finite), *(shape.apply(finite) for shape in shapes)]
-            total = self.combine(name, total, Trials(tuple(summarize([m]).moments for m in mapped)))
+            found = (summarize([m if counts is None else Tally(m, counts)]) for m in mapped)
+            total = self.combine(name, total, Trials(tuple(own.moments for own in found)))
         return total
 
     def combine(self, name: str, first: Trials, second: Trials, /) -> Trials:

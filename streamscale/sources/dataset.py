@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from streamscale import arrays
@@ -19,7 +18,7 @@ _BATCH_VALUES = 1 << 19
 
 Item = TypeVar("Item")
 Folded = TypeVar("Folded")
-Fold = Callable[[str, Iterator[np.ndarray]], Folded]  # takes a column's name and non-null values
+Fold = Callable[[str, Iterator[arrays.Values]], Folded]  # takes a column's name and non-null values
 
 
 class Piece(ABC):

@@ -135,7 +135,7 @@ class ParquetPiece(Piece):
             leaves = footer.outline.leaves_of(schema.names)
             groups = [checked_group(footer, index, leaves) for index in self.groups]
 
-            def from_pages(name: str) -> Iterator[np.ndarray]:
+            def from_pages(name: str) -> Iterator[arrays.Values]:
                 if name not in footer.outline.by_name:
                     raise Unsupported
                 leaf = footer.outline.by_name[name].leaves.start

@@ -72,13 +72,15 @@ def _sum(values: np.ndarray) -> float:
     return float(np.add.reduce(lanes))
 
 
-def block_moments(values: np.ndarray, low: float, high: float, scratch: np.ndarray) -> Moments:
-    """Of finite float64 values with these extremes."""
-    count, low, high = len(values), low + 0.0, high + 0.0
+def block_moments(
+    values: np.ndarray, counts: np.ndarray | None, low: float, high: float, scratch: np.ndarray
+) -> Moments:
+    """Of finite float64 values with these extremes, each taken `counts` times or else once."""
+    count, low, high = len(values) if counts is None else int(counts.sum()), low + 0.0, high + 0.0
     if low == high:
         return Moments(count, low, 0.0, 0.0, low, high)
-    unit, scratch = _unit(high - low), scratch[:count]
-    few = sorted(values[:: count // 16 + 1].tolist())
+    unit, scratch = _unit(high - low), scratch[: len(values)]
+    few = sorted(values[:: len(values) // 16 + 1].tolist())
     shift = few[len(few) // 2]
     if abs(shift) < few[-2] - few[1] and unit == 1:  # 0 is as good, and saves a pass
         shift = 0.0
@@ -87,7 +89,8 @@ def block_moments(values: np.ndarray, low: float, high: float, scratch: np.ndarr
         deviations = np.subtract(values, shift, out=scratch) if shift else values
         if unit != 1:
             deviations = np.divide(deviations, unit, out=scratch)
-        total, squares = _sum(deviations), _sum(np.square(deviations, out=scratch))
+        weighted = deviations if counts is None else deviations * counts
+        total, squares = _sum(weighted), _sum(np.multiply(weighted, deviations, out=scratch))
         moments = Moments(
             count, shift, total / count * unit, squares - total * total / count, low, high
         )

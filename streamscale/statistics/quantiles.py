@@ -50,6 +50,15 @@ class Sketch(NamedTuple):
         below, through = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
         return cls(values.astype(np.float64) + 0.0, below, through)
 
+    @classmethod
+    def of_counted(cls, values: np.ndarray, counts: np.ndarray) -> "Sketch":
+        """Exact, of at least one finite value. They are in no order, and each has its count."""
+        order = values.argsort()
+        values, through = values[order], counts[order].cumsum()
+        is_last = np.append(values[1:] != values[:-1], True)
+        through = through[is_last]
+        return cls(values[is_last] + 0.0, np.append(0, through[:-1]), through)
+
     @property
     def rows(self) -> int:
         return int(self.through[-1]) if len(self.values) else 0

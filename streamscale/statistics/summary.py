@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamscale.arrays import BLOCK
+from streamscale.arrays import BLOCK, Tally, Values
 from streamscale.statistics.moments import Moments, block_moments
 from streamscale.statistics.quantiles import EXACT_VALUES, Sketch, interim_error
 
@@ -71,10 +71,13 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def reblocked(chunks: Iterable[np.ndarray], block: np.ndarray) -> Iterator[np.ndarray]:
-    """The same values in `block`, refilled. So results do not depend on pages or encodings."""
+def reblocked(chunks: Iterable[Values], block: np.ndarray) -> Iterator[Values]:
+    """The same values in `block`, refilled, so that short pages cost no more. Tallies pass."""
     size, filled = len(block), 0
     for chunk in chunks:
+        if isinstance(chunk, Tally):
+            yield chunk
+            continue
         start, length = 0, len(chunk)
         while start < length:
             taken = min(size - filled, length - start)
@@ -91,8 +94,22 @@ def reblocked(chunks: Iterable[np.ndarray], block: np.ndarray) -> Iterator[np.nd
         yield block[:filled]
 
 
+def finite_part(block: Values) -> tuple[np.ndarray, np.ndarray | None]:
+    values, counts = _opened(block)
+    is_finite = np.isfinite(values)
+    return values[is_finite], None if counts is None else counts[is_finite]
+
+
+def _opened(block: Values) -> tuple[np.ndarray, np.ndarray | None]:
+    return block if isinstance(block, Tally) else (block, None)
+
+
+def _rows_where(holds: np.ndarray, counts: np.ndarray | None) -> int:
+    return int(np.count_nonzero(holds) if counts is None else counts[holds].sum())
+
+
 def summarize(
-    chunks: Iterable[np.ndarray],
+    chunks: Iterable[Values],
     sketch_rows: int | None = None,
     within: tuple[float, float] | None = None,
 ) -> Summary:
@@ -102,32 +119,37 @@ def summarize(
     total = Summary(sketch=Sketch.empty())
     for block in reblocked(chunks, np.empty(min(_SORT_BLOCK, sketch_rows + 1))):
         summary = _without_sketch([block], within)
-        finite = block[np.isfinite(block)] if summary.nans or summary.infs else block
-        # Values that fit float32 exactly, as most counts do, sort twice as fast in it.
-        with np.errstate(over="ignore"):
-            narrow = finite.astype(np.float32) if _fits_float32(finite[:64]) else finite
-        ordered = np.sort(narrow if narrow is finite or (narrow == finite).all() else finite)
-        sketch = Sketch.of(ordered, interim_error(len(ordered), sketch_rows) / 2)
+        finite, counts = finite_part(block) if summary.nans or summary.infs else _opened(block)
+        if counts is not None and len(finite):
+            sketch = Sketch.of_counted(finite, counts)
+        else:
+            sketch = Sketch.of(_sorted(finite), interim_error(len(finite), sketch_rows) / 2)
         total = total.merge(summary._replace(sketch=sketch), sketch_rows)
     return total
 
 
-def _fits_float32(values: np.ndarray) -> bool:
-    return bool((values.astype(np.float32) == values).all())
+def _sorted(values: np.ndarray) -> np.ndarray:
+    """Values that fit float32 exactly, as most counts do, sort twice as fast in it."""
+    with np.errstate(over="ignore"):
+        if (values[:64].astype(np.float32) == values[:64]).all():
+            narrow = values.astype(np.float32)
+            values = narrow if (narrow == values).all() else values
+    return np.sort(values)
 
 
-def _without_sketch(chunks: Iterable[np.ndarray], within: tuple[float, float] | None) -> Summary:
+def _without_sketch(chunks: Iterable[Values], within: tuple[float, float] | None) -> Summary:
     moments, nans, infs, outside = Moments(), 0, 0, 0
     for block in reblocked(chunks, _scratch.block):
-        low, high = float(np.minimum.reduce(block)), float(np.maximum.reduce(block))
+        values, counts = _opened(block)
+        low, high = float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
         if not (math.isfinite(low) and math.isfinite(high)):
-            own_nans, size = int(np.count_nonzero(np.isnan(block))), len(block)
-            block = block[np.isfinite(block)]
-            nans, infs = nans + own_nans, infs + size - len(block) - own_nans
-            if not len(block):
+            nans += _rows_where(np.isnan(values), counts)
+            infs += _rows_where(np.isinf(values), counts)
+            values, counts = finite_part(block)
+            if not len(values):
                 continue
-            low, high = float(block.min()), float(block.max())
+            low, high = float(values.min()), float(values.max())
         if within is not None and (low < within[0] or high > within[1]):
-            outside += int(np.count_nonzero((block < within[0]) | (block > within[1])))
-        moments = moments.merge(block_moments(block, low, high, _scratch.deviations))
+            outside += _rows_where((values < within[0]) | (values > within[1]), counts)
+        moments = moments.merge(block_moments(values, counts, low, high, _scratch.deviations))
     return Summary(moments, nans, infs, None, outside)

@@ -6,9 +6,9 @@ from functools import partial, reduce
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
+from streamscale.arrays import Values
 from streamscale.errors import InputError
 from streamscale.executors.base import Executor
 from streamscale.sources.dataset import Dataset, Piece, fold_small
@@ -19,7 +19,7 @@ State = TypeVar("State")
 
 
 class Reducer(Protocol[State]):
-    def chunk(self, name: str, values: Iterator[np.ndarray], /) -> State: ...
+    def chunk(self, name: str, values: Iterator[Values], /) -> State: ...
 
     def combine(self, name: str, first: State, second: State, /) -> State: ...
 
@@ -93,7 +93,7 @@ class Summarizer:
     sketched: Collection[str] = ()
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
-    def chunk(self, name: str, values: Iterator[np.ndarray], /) -> Summary:
+    def chunk(self, name: str, values: Iterator[Values], /) -> Summary:
         try:
             sketch_rows = self.total_rows if name in self.sketched else None
             return summarize(values, sketch_rows, self.ranges.get(name))

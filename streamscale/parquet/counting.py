@@ -1,0 +1,115 @@
+"""Counts how often index pages name each dictionary entry, without expanding them into values.
+
+An index page is a series of runs, each one repeated index or groups of eight bit-packed ones. A
+count needs no order, so the packed runs of many pages are joined, and narrow indices are counted
+several at a time, as one wider number.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamscale.parquet.bitpacked import look_up
+from streamscale.parquet.pages import Bytes
+
+_MOST_BITS = 16  # a table for wider numbers would not fit the cache
+_RUN_VALUES = 128  # pyarrow is quicker through runs that are shorter on average
+_STEP_GROUPS = 8192
+_LEAST_VALUES = 1 << 14
+
+
+def _split_runs(content: Bytes, count: int) -> tuple[list[Bytes], list[tuple[int, int]]] | None:
+    """A page's whole packed groups, and (index, times) for the rest. None if runs are short."""
+    page = bytearray(content)
+    width, at = page[0], 1
+    packed: list[Bytes] = []
+    repeated: list[tuple[int, int]] = []
+    if not 0 < width <= _MOST_BITS:
+        return None
+    for _ in range(count // _RUN_VALUES + 4):
+        if not count:
+            return packed, repeated
+        start, header, shift = at, page[at] & 0x7F, 7
+        while page[at] > 0x7F and shift < 35:
+            at += 1
+            header, shift = header | (page[at] & 0x7F) << shift, shift + 7
+        at += 1
+        length = header >> 1
+        if not header & 1:
+            size, length = (width + 7) // 8, min(length, count)
+            repeated.append((int.from_bytes(page[at : at + size], "little"), length))
+            at, count = at + size, count - length
+        elif length >= 32 and at == start + 1 and count >= 16 * length:
+            # Writers cut a long packed stretch into equal runs, whose headers go in one step.
+            stride = length * width + 1
+            headers = page[start : start + count // (8 * length) * stride : stride]
+            runs = len(headers) - len(headers.lstrip(headers[:1]))
+            at, count = start + runs * stride, count - runs * 8 * length
+            stretch = page[start:at]
+            del stretch[::stride]
+            packed.append(stretch)
+        else:
+            groups = min(length, count // 8)
+            packed.append(page[at : at + groups * width])
+            at, count = at + groups * width, count - 8 * groups
+            if groups < length:  # the last group is padded
+                bits, mask = int.from_bytes(page[at : at + width], "little"), (1 << width) - 1
+                repeated += [(bits >> place * width & mask, 1) for place in range(count)]
+                at, count = at + (count * width + 7) // 8, 0
+        if at > len(page):
+            raise ValueError("a page holds fewer values than it says")
+    return None
+
+
+def _count_packed(parts: Sequence[Bytes], width: int) -> np.ndarray:
+    """How often each number of `width` bits occurs in these whole groups."""
+    size = sum(map(len, parts))
+    bits = width
+    while 2 * bits <= min(_MOST_BITS, (size // width).bit_length() - 1):
+        bits *= 2
+    # Eight numbers now fill `bits` bytes, and each four of them lie within one 64-bit word.
+    groups, padding = -(-size // bits), -size % bits
+    stream = b"".join([*parts, bytes(padding + 8)])
+    words = np.ndarray((2, groups), "<i8", stream, strides=(bits // 2, bits))
+    shifts = (np.arange(4)[:, None] * bits + [0, bits % 2 * 4])[..., None]
+    table = np.zeros(1 << bits, np.int64)
+    for start in range(0, groups, _STEP_GROUPS):
+        numbers = words[:, start : start + _STEP_GROUPS].copy() >> shifts
+        numbers &= len(table) - 1
+        np.add.at(table, numbers.ravel(), 1)
+    while bits > width:
+        bits //= 2
+        pairs = table.reshape(1 << bits, -1)
+        table = pairs.sum(axis=0) + pairs.sum(axis=1)
+    table[0] -= padding * 8 // width
+    return table
+
+
+def pays_to_count(pages: Sequence[tuple[Bytes, int]], entries: int) -> bool:
+    values = sum(count for _, count in pages)
+    return entries <= 1 << _MOST_BITS and values >= _LEAST_VALUES + 4 * entries
+
+
+def count_indices(pages: list[tuple[Bytes, int]], entries: int) -> np.ndarray:
+    """How often each entry is named. A page is its indices and their count."""
+    packed: defaultdict[int, list[Bytes]] = defaultdict(list)  # by width
+    repeated: list[tuple[int, int]] = []
+    for number, (content, count) in enumerate(pages):
+        runs = _split_runs(content, count)
+        if runs is None:  # and the pages after it will be no different
+            size = 1 if entries <= 256 else 2
+            for indices in look_up(np.arange(entries, dtype=np.int32), pages[number:]):
+                packed[8 * size].append(indices.astype(f"<u{size}").data.cast("B"))
+            break
+        packed[content[0]] += runs[0]
+        repeated += runs[1]
+    counts = np.zeros(entries, np.int64)
+    for width, parts in packed.items():
+        table = _count_packed(parts, width)[:entries]
+        counts[: len(table)] += table
+    if repeated:
+        np.add.at(counts, *np.array(repeated).T)
+    if counts.sum() != sum(count for _, count in pages):
+        raise ValueError("an index lies beyond its dictionary")
+    return counts
