@@ -29,6 +29,7 @@ from streamscale.output.target import Target
 from streamscale.sources.mark import Mark
 from streamscale.sources.needs import Needs
 from streamscale.sources.source import Data, Source
+from streamscale.spans import Span
 from streamscale.training.features import Features
 from streamscale.training.model import Model, as_model, prediction_columns, scores_of
 from streamscale.training.target import Label
@@ -43,7 +44,7 @@ class _Predict:
     schema: pa.Schema
 
     def __call__(self, batch: pa.RecordBatch, counts: Counts) -> pa.RecordBatch:
-        scores = scores_of(self.theta, self.features.matrix(batch, np.float64, counts))
+        scores = scores_of(self.theta, self.features.matrix(Span.of(batch), np.float64, counts))
         columns = [*map(batch.column, self.kept), *prediction_columns(scores, self.labels).values()]
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
@@ -106,7 +107,7 @@ def predict(
                 {},
                 recode,
                 schema,
-                features.names - set(kept),
+                frozenset(features.reads.names) - set(kept),
                 compression,
             )
             counts = write_table(dataset, plan, job.destination(), job.executor, "predict")

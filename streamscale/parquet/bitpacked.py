@@ -19,7 +19,9 @@ from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import Bytes
 from streamscale.parquet.structs import encode, make
 
+IndexPages = list[tuple[Bytes, int]]  # each page's indices, and how many they are
 _PHYSICAL = {4: s.INT32, 8: s.INT64}  # by width: entries are only copied, whatever they mean
+_in_turn: deque[list[tuple[bytes, int]]] = deque(maxlen=4)
 
 
 @lru_cache
@@ -66,8 +68,31 @@ def _decode(physical_type: int, pages: list[Bytes], count: int) -> Iterator[pa.A
         raise ValueError("a page holds fewer values than it says")
 
 
-def look_up(dictionary: np.ndarray, pages: list[tuple[Bytes, int]]) -> Iterator[np.ndarray]:
-    """The values that index pages stand for. Each page is its indices and their count."""
+def look_up(dictionary: np.ndarray, pages: IndexPages) -> Iterator[np.ndarray]:
+    """The values that index pages stand for."""
+    total = sum(count for _, count in pages)
+    if total == len(dictionary) and _name_each_in_turn(pages, total):
+        return _each_once(deque([dictionary]))
+    values = _expanded(dictionary, pages, total)
+    # Few values take less room than the reader and its copies of the dictionary would.
+    return _each_once(deque(values)) if total <= 2 * len(dictionary) else values
+
+
+def _name_each_in_turn(pages: IndexPages, total: int) -> bool:
+    """Whether the indices are 0, 1, 2 and so on, as a writer leaves them when nothing repeats.
+
+    All such columns have the same pages, so they are decoded once and then only compared.
+    """
+    stored = [(bytes(indices), count) for indices, count in pages]
+    if stored in tuple(_in_turn):
+        return True
+    turns = np.arange(total, dtype=np.int32)
+    if is_in_turn := np.array_equal(np.concatenate([*_expanded(turns, pages, total)]), turns):
+        _in_turn.append(stored)
+    return is_in_turn
+
+
+def _expanded(dictionary: np.ndarray, pages: IndexPages, total: int) -> Iterator[np.ndarray]:
     size = dictionary.nbytes
     entries = make(s.DictionaryHeader, values=len(dictionary), encoding=s.PLAIN)
     header = make(
@@ -76,11 +101,8 @@ def look_up(dictionary: np.ndarray, pages: list[tuple[Bytes, int]]) -> Iterator[
     parts: list[Bytes] = [encode(header), dictionary.data.cast("B")]
     for indices, count in pages:
         parts += (_page_header(count, len(indices), s.RLE_DICTIONARY), indices)
-    total = sum(count for _, count in pages)
     found, dtype = _decode(_PHYSICAL[dictionary.itemsize], parts, total), dictionary.dtype
-    values = (arrays.slots(array).view(dtype) for array in found)
-    # Few values take less room than the reader and its copies of the dictionary would.
-    return _each_once(deque(values)) if total <= 2 * len(dictionary) else values
+    return (arrays.slots(array).view(dtype) for array in found)
 
 
 def _each_once(held: deque[np.ndarray]) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """Reads numeric columns side by side straight from their pages, in a third of pyarrow's time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -10,78 +11,90 @@ from streamscale.parquet.decode import decode, open_width
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.pages import Unsupported
 from streamscale.parquet.rewrite import checked_group, numeric_chunk
+from streamscale.parquet.structs import blaming
+from streamscale.spans import Cells, Span
 
 PAGE_PATH_ROWS = 8192  # in shorter row groups, pyarrow's reader beats walking the pages
 
 
-def _in_batches(chunks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+def _cut_every(chunks: Iterable[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
     held: list[np.ndarray] = []
-    filled = 0
+    room = size
     for chunk in chunks:
-        while filled + len(chunk) >= size:
-            head, chunk = chunk[: size - filled], chunk[size - filled :]
-            yield np.concatenate([*held, head]) if held else head
-            held, filled = [], 0
+        while len(chunk) >= room:
+            held.append(chunk[:room])
+            yield held
+            chunk, held, room = chunk[room:], [], size
         if len(chunk):
             held.append(chunk)
-            filled += len(chunk)
+            room -= len(chunk)
     if held:
-        yield np.concatenate(held)
+        yield held
 
 
-def _group_batches(
-    source: pa.NativeFile, footer: Footer, index: int, names: Sequence[str], batch_rows: int
-) -> Iterator[pa.RecordBatch]:
-    group, columns = (
-        checked_group(footer, index, footer.outline.leaves_of(names)),
-        footer.outline.by_name,
-    )
+def _group_spans(
+    source: pa.NativeFile,
+    footer: Footer,
+    index: int,
+    names: Sequence[str],
+    span_rows: int,
+    file: str,
+) -> Iterator[Span]:
+    outline = footer.outline
+    group = checked_group(footer, index, outline.leaves_of(names))
 
     def has_no_nulls(name: str) -> bool:
-        statistics = group.chunks[columns[name].leaves.start].meta.statistics
+        statistics = group.chunks[outline.by_name[name].leaves.start].meta.statistics
         return statistics is None or not statistics.null_count
 
-    def from_pages(name: str) -> Iterator[pa.Array]:
+    def from_pages(name: str) -> Iterator[Cells]:
         given = 0
-        try:
-            chunk = numeric_chunk(source, footer, group, columns[name].leaves.start)
-            for values in _in_batches(chunk.rows(), batch_rows):
-                yield arrays.from_numpy(values)
-                given += 1
-        except Unsupported:
-            for number, batch in enumerate(decode(source, footer, [index], [name], batch_rows)):
-                if number >= given:
-                    yield batch.column(0)
+        with blaming(file):  # this runs when the caller asks for the column
+            try:
+                chunk = numeric_chunk(source, footer, group, outline.by_name[name].leaves.start)
+                for parts in _cut_every(chunk.rows(), span_rows):
+                    yield parts
+                    given += 1
+            except Unsupported:
+                batches = decode(source, footer, [index], [name], span_rows)
+                yield from (batch.column(0) for batch in islice(batches, given, None))
 
-    direct = list(filter(has_no_nulls, names))
-    others = [name for name in names if not has_no_nulls(name)]
-    decoded = decode(source, footer, [index], others, batch_rows) if others else None
-    if not direct and decoded:
-        yield from decoded
+    direct = {name: from_pages(name) for name in names if has_no_nulls(name)}
+    others = [name for name in names if name not in direct]
+    decoded = decode(source, footer, [index], others, span_rows) if others else iter(())
+    if not direct:
+        yield from map(Span.of, decoded)
         return
-    for own in zip(*map(from_pages, direct), strict=True):
-        rest = next(decoded).columns if decoded else []
-        yield pa.RecordBatch.from_arrays([*own, *rest], names=direct + others)
+    for start in range(0, group.rows, span_rows):
+        span = Span(min(span_rows, group.rows - start), next(decoded, None), dict(direct))
+        yield span
+        for skipped in span.unread.values():
+            next(skipped)
+    # Running each reader to its end also runs its last checks.
+    if any(next(reader, None) is not None for reader in (*direct.values(), decoded)):
+        raise ValueError("a column's length is not what the footer says")
 
 
-def read_batches(
+def read_spans(
     source: pa.NativeFile,
     footer: Footer,
     indices: Sequence[int],
     names: Sequence[str],
-    batch_rows: int,
-) -> Iterator[pa.RecordBatch]:
-    """As `decode`, but the columns may come in another order, and narrow integers as 32 bits."""
+    span_rows: int,
+    file: str,
+) -> Iterator[Span]:
+    """As `decode`, but narrow integers may come as 32 bits."""
     schema = footer.outline.schema
     is_long = sum(footer.group_rows[index] for index in indices) >= PAGE_PATH_ROWS * len(indices)
     if not (
         is_long
         and len(names) <= open_width(footer, indices)
+        # pyarrow may cut batches of other types short, and they would then fall out of step.
         and all(schema.field(name).type in arrays.DTYPES for name in names)
     ):
-        return decode(source, footer, indices, names, batch_rows)
+        return map(Span.of, decode(source, footer, indices, names, span_rows))
     return (
-        batch
+        span
         for index in indices
-        for batch in _group_batches(source, footer, index, names, batch_rows)
+        for span in _group_spans(source, footer, index, names, span_rows, file)
     )

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamscale.parquet.bitpacked import look_up
+from streamscale.parquet.bitpacked import IndexPages, look_up
 from streamscale.parquet.pages import Bytes
 
 _MOST_BITS = 16  # a table for wider numbers would not fit the cache
@@ -86,13 +86,13 @@ def _count_packed(parts: Sequence[Bytes], width: int) -> np.ndarray:
     return table
 
 
-def pays_to_count(pages: Sequence[tuple[Bytes, int]], entries: int) -> bool:
+def pays_to_count(pages: IndexPages, entries: int) -> bool:
     values = sum(count for _, count in pages)
     return entries <= 1 << _MOST_BITS and values >= _LEAST_VALUES + 4 * entries
 
 
-def count_indices(pages: list[tuple[Bytes, int]], entries: int) -> np.ndarray:
-    """How often each entry is named. A page is its indices and their count."""
+def count_indices(pages: IndexPages, entries: int) -> np.ndarray:
+    """How often each entry is named."""
     packed: defaultdict[int, list[Bytes]] = defaultdict(list)  # by width
     repeated: list[tuple[int, int]] = []
     for number, (content, count) in enumerate(pages):

@@ -1,14 +1,14 @@
 """Reads the numbers of a flat column chunk straight from its dictionary and plain pages."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from streamscale.arrays import Tally, Values
 from streamscale.parquet import structs as s
-from streamscale.parquet.bitpacked import count_present, look_up
+from streamscale.parquet.bitpacked import IndexPages, count_present, look_up
 from streamscale.parquet.counting import count_indices, pays_to_count
 from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, codecs, read_pages, unpack
 
@@ -16,6 +16,8 @@ INDEX_ENCODINGS = (s.PLAIN_DICTIONARY, s.RLE_DICTIONARY)
 _KNOWN_ENCODINGS = {s.PLAIN, s.RLE, s.BIT_PACKED, *INDEX_ENCODINGS}
 _STORED = {s.INT32: "<i4", s.INT64: "<i8", s.FLOAT: "<f4", s.DOUBLE: "<f8"}
 _INDEX_BYTES = 2 << 20  # of index pages, expanded together
+
+Expanded = TypeVar("Expanded")
 
 
 class NumberFormat:
@@ -39,9 +41,13 @@ class NumberFormat:
         return values if self.divisor is None else values / self.divisor
 
 
-class _Indexed(NamedTuple):
-    dictionary: np.ndarray
-    pages: list[tuple[Bytes, int]]  # indices, and how many
+def _counted(dictionary: np.ndarray, pages: IndexPages) -> Iterable[Values]:
+    if dictionary.dtype.kind != "f":  # cheaper than widening each row
+        dictionary = dictionary.astype(np.float64)
+    if not pays_to_count(pages, len(dictionary)):
+        return look_up(dictionary, pages)
+    counts = count_indices(pages, len(dictionary))
+    return [Tally(dictionary[counts > 0].astype(np.float64), counts[counts > 0])]
 
 
 class NumericChunk:
@@ -95,49 +101,42 @@ class NumericChunk:
 
     def values(self) -> Iterator[Values]:
         """The values that are not null. Those that repeat come counted."""
-        for stretch in self._stretches(allow_nulls=True):
-            if isinstance(stretch, np.ndarray):
-                yield stretch
-                continue
-            dictionary, pages = stretch
-            if pays_to_count(pages, len(dictionary)):
-                counts = count_indices(pages, len(dictionary))
-                yield Tally(dictionary[counts > 0].astype(np.float64), counts[counts > 0])
-            else:
-                yield from look_up(dictionary, pages)
+        return self._decoded(_counted, allow_nulls=True)
 
     def rows(self) -> Iterator[np.ndarray]:
         """One value for each row, in order."""
-        for stretch in self._stretches(allow_nulls=False):
-            yield from [stretch] if isinstance(stretch, np.ndarray) else look_up(*stretch)
+        return self._decoded(look_up, allow_nulls=False)
 
-    def _stretches(self, allow_nulls: bool) -> Iterator[np.ndarray | _Indexed]:
-        """Each plain page's values, and the index pages in bounded runs."""
-        waiting = _Indexed(np.empty(0), [])
+    def _decoded(
+        self, expand: Callable[[np.ndarray, IndexPages], Iterable[Expanded]], allow_nulls: bool
+    ) -> Iterator[np.ndarray | Expanded]:
+        dictionary = np.empty(0)
+        waiting: IndexPages = []
         waiting_bytes = total = 0
         for page, data in self.pages():
             if data is None:
-                waiting = _Indexed(self.dictionary(page), [])
+                dictionary = self.dictionary(page)
                 continue
             _, content, count = self.contents(page, data)
             is_plain = data.encoding == s.PLAIN
             if (count < data.values and not allow_nulls) or (
-                count and not is_plain and not len(waiting.dictionary)
+                count and not is_plain and not len(dictionary)
             ):
                 raise Unsupported
             total += count
-            if waiting.pages and (is_plain or waiting_bytes > _INDEX_BYTES):
-                yield waiting
-                # After a plain page, the dictionary has overflowed and is done with.
-                waiting = _Indexed(np.empty(0) if is_plain else waiting.dictionary, [])
-                waiting_bytes = 0
+            if waiting and (is_plain or waiting_bytes > _INDEX_BYTES):
+                found = expand(dictionary, waiting)
+                waiting, waiting_bytes = [], 0
+                if is_plain:  # the dictionary overflowed, and is done with
+                    dictionary = np.empty(0)
+                yield from found
             if count and is_plain:
                 yield self.form.numbers(content, count)
             elif count:
-                waiting.pages.append((content, count))
+                waiting.append((content, count))
                 waiting_bytes += len(content)
-        if waiting.pages:
-            yield waiting
+        if waiting:
+            yield from expand(dictionary, waiting)
         statistics = self._meta.statistics
         if statistics and statistics.null_count not in (None, self._meta.values - total):
             raise Unsupported  # pages and footer disagree: the levels decide

@@ -56,12 +56,12 @@ def read_pages(read: Read, start: int, stop: int) -> Iterator[Page]:
     ahead, header_bytes = memoryview(b""), _HEADER_BYTES  # what has been read from `start` on
     cursor = Cursor(b"")
 
-    def load(length: int) -> memoryview:
+    def load(length: int, lead: int = 0) -> memoryview:
         stop_if_cancelled()
-        content = read(start, length := min(length, stop - start))
+        content = read(start - lead, length := lead + min(length, stop - start))
         if len(content) < length:
             raise EOFError("it ends early")
-        return memoryview(content)
+        return memoryview(content)[lead:]
 
     while start < stop:
         if len(ahead) < header_bytes and len(ahead) < stop - start:
@@ -81,7 +81,9 @@ def read_pages(read: Read, start: int, stop: int) -> Iterator[Page]:
             if start + length > stop:
                 raise ValueError("a page runs past its column chunk")
             # A large page is read with just the next header, so that no byte is read twice.
-            ahead = load(length + header_bytes if size > _WINDOW // 4 else max(_WINDOW, length))
+            # Its end is aligned, and so its values are, which NumPy then need not copy.
+            wanted = length + header_bytes if size > _WINDOW // 4 else max(_WINDOW, length)
+            ahead = load(wanted, lead=min(-length % 64, start))
         body = ahead[head:length]
         if header.crc is not None and zlib.crc32(body) != header.crc & 0xFFFFFFFF:
             raise ValueError("a page's checksum is wrong")

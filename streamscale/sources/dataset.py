@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamscale import arrays
 from streamscale.errors import SchemaError, missing_column
 from streamscale.sources.mark import Mark
+from streamscale.spans import Span
 
 DEFAULT_COMPRESSION = "snappy"  # for input that has none of its own
 PIECE_VALUES = 1 << 22  # rows times columns
@@ -41,6 +42,10 @@ class Piece(ABC):
         self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
     ) -> Iterator[pa.RecordBatch]:
         """The rows, in order, as the columns of `schema`."""
+
+    def spans(self, schema: pa.Schema, span_rows: int | None = None) -> Iterator[Span]:
+        """The rows, in order, for use as float64: numbers may come in any type."""
+        return map(Span.of, self.batches(schema, frozenset(schema.names), span_rows))
 
     def fold(self, schema: pa.Schema, fold: Fold[Folded]) -> list[Folded]:
         """Fold each column of `schema` in turn."""

@@ -15,7 +15,7 @@ from streamscale.documents import digest
 from streamscale.errors import InputError
 from streamscale.executors.base import Executor
 from streamscale.limits import MB
-from streamscale.parquet.columns import PAGE_PATH_ROWS, read_batches
+from streamscale.parquet.columns import PAGE_PATH_ROWS, read_spans
 from streamscale.parquet.decode import decode
 from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.outline import Outline
@@ -34,7 +34,8 @@ from streamscale.sources.dataset import (
 )
 from streamscale.sources.listing import changed
 from streamscale.sources.mark import Mark, mark_of, unmarked
-from streamscale.sources.schemas import check_names, conform, key_fields, unify
+from streamscale.sources.schemas import check_names, conform, key_fields, keys_of, unify
+from streamscale.spans import Span
 from streamscale.storage import REQUEST_BYTES, Entry
 
 _PIECE_BYTES = 64 * MB
@@ -113,20 +114,32 @@ class ParquetPiece(Piece):
                 spans.append((start, stop + slack))
         return spans
 
-    def batches(
-        self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
-    ) -> Iterator[pa.RecordBatch]:
+    def _read(self, schema: pa.Schema, span_rows: int | None) -> Iterator[Span]:
+        """Those columns of `schema` that the file stores, as it stores them; or any one."""
         names = schema.names
         with self.open(names) as (source, footer):
             columns = footer.outline.by_name
             stored = [name for name in names if name in columns] or list(columns)[:1]
-            if batch_rows is None:
-                batch_rows = default_batch_rows(len(names))
+            if span_rows is None:
+                span_rows = default_batch_rows(len(names))
                 if not all(kind in arrays.DTYPES for kind in schema.types):
                     row_bytes = sum(footer.group_bytes[index] for index in self.groups) // self.rows
-                    batch_rows = min(batch_rows, _BATCH_BYTES // (row_bytes + 1) + 1)
-            for batch in read_batches(source, footer, self.groups, stored, batch_rows):
-                yield conform(batch, schema, self.folders, approximate, self.file.label)
+                    span_rows = min(span_rows, _BATCH_BYTES // (row_bytes + 1) + 1)
+            yield from read_spans(source, footer, self.groups, stored, span_rows, self.file.label)
+
+    def batches(
+        self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        for span in self._read(schema, batch_rows):
+            with blaming(self.file.label):
+                batch = conform(span.batch(), schema, self.folders, approximate, self.file.label)
+            yield batch
+
+    def spans(self, schema: pa.Schema, span_rows: int | None = None) -> Iterator[Span]:
+        needs_folders = not keys_of(self.folders).keys().isdisjoint(schema.names)
+        if needs_folders or not all(kind in arrays.DTYPES for kind in schema.types):
+            return super().spans(schema, span_rows)
+        return self._read(schema, span_rows)
 
     def fold(self, schema: pa.Schema, fold: Fold[Folded]) -> list[Folded]:
         if self.rows < PAGE_PATH_ROWS * len(self.groups):

@@ -1,9 +1,10 @@
-"""Turns Arrow batches into the matrices that models work on."""
+"""Turns runs of rows into the matrices that models work on."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,45 @@ from streamscale.scaling.column import ColumnScaler
 from streamscale.scaling.maps import Linear
 from streamscale.scaling.scaler import Scaler
 from streamscale.sources.dataset import Dataset
+from streamscale.spans import Span
 from streamscale.training.target import TargetCoding
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+class _Shortcut(NamedTuple):
+    """Scaling and conditioning in one step, the same to rounding."""
+
+    centre: float
+    factor: float
+
+    @classmethod
+    def of(
+        cls, column: ColumnScaler, further: Linear | None, is_scaled: bool
+    ) -> "_Shortcut | None":
+        own, factor = column.map, 1 / further.divisor if further else 1.0
+        if is_scaled:
+            centre = further.centre if further else 0.0
+        elif isinstance(own, Linear) and column.clip is None:
+            centre = column.mean if further else own.centre
+            factor *= own.stretch / own.divisor
+        else:
+            return None
+        # Deviations are stored before the factor applies, perhaps as float32.
+        return cls(centre, factor) if 1e-20 < factor < 1e20 else None
+
+    def fill(self, row: np.ndarray, parts: list[np.ndarray]) -> bool:
+        """False if a value is missing or overflows, which is for the long way to settle."""
+        start = 0
+        for part in parts:
+            own, start = row[start : start + len(part)], start + len(part)
+            if self.centre:
+                np.subtract(part, self.centre, out=own, dtype=np.float64)
+            else:
+                own[:] = part
+        if self.factor != 1:
+            row *= self.factor
+        return math.isfinite(row @ row)
 
 
 @dataclass(frozen=True)
@@ -36,43 +75,76 @@ class Features:
         fields = [*dataset.numbers(scaler.columns), *([target.field(dataset)] if target else [])]
         return cls(tuple(scaler.columns.values()), pa.schema(fields), is_scaled, target)
 
-    @cached_property
-    def names(self) -> frozenset[str]:
-        return frozenset(self.reads.names)
-
     @property
     def height(self) -> int:
         return len(self.columns) + 1 + (self.target is not None)
 
-    def matrix(self, batch: pa.RecordBatch, dtype: type, counts: Counter[str]) -> np.ndarray:
-        """Rows without a target are left out. `counts` is told of them, and of filled values."""
-        matrix = np.empty((self.height, batch.num_rows), dtype)
-        kept = None
-        if self.target is not None:
-            matrix[-1] = target = self.target.numbers(batch.column(self.target.name))
-            if not (has_target := np.isfinite(target)).all():
-                kept = has_target
-                counts["skipped"] += len(kept) - int(np.count_nonzero(kept))
+    @cached_property
+    def _shortcuts(self) -> list[_Shortcut | None]:
+        """Only for conditioned features: others must have the bits that `transform` gives."""
+        if self.conditioning is None:
+            return [None] * len(self.columns)
+        pairs = zip(self.columns, self.conditioning, strict=True)
+        return [_Shortcut.of(column, further, self.is_scaled) for column, further in pairs]
+
+    def matrix(self, span: Span, dtype: type, counts: Counter[str]) -> np.ndarray:
+        matrix = self.allocate(span.rows, dtype)
+        return matrix[:, : self.fill(matrix, span, counts)]
+
+    def allocate(self, rows: int, dtype: type) -> np.ndarray:
+        return arrays.allocate(self.height * rows, np.dtype(dtype)).reshape(self.height, rows)
+
+    def fill(self, matrix: np.ndarray, span: Span, counts: Counter[str]) -> int:
+        """Write the rows that have a target at the start of `matrix`, and say how many they are.
+
+        `counts` is told of the others, and of filled values.
+        """
+        matrix, kept = matrix[:, : span.rows], None
+        spare = None if matrix.dtype == np.float64 else arrays.allocate(span.rows, _FLOAT64)
         with np.errstate(all="ignore"):
+            if self.target is not None:
+                matrix[-1] = target = self.target.numbers(span.array(self.target.name))
+                if not (has_target := np.isfinite(target)).all():
+                    kept = has_target
             for index, column in enumerate(self.columns):
-                spare = matrix[index] if dtype is np.float64 else None
-                values = arrays.with_nans(batch.column(column.name))
-                values = (
-                    values.astype(np.float64, copy=False)
-                    if self.is_scaled
-                    else column.apply(values, spare)
+                parts, row, shortcut = (
+                    span.numbers(column.name),
+                    matrix[index],
+                    self._shortcuts[index],
                 )
-                if not math.isfinite(np.add.reduce(values)):
-                    missing = ~np.isfinite(values)
+                if shortcut and shortcut.fill(row, parts):
+                    continue
+                missing = self._fill_feature(index, parts, row, row if spare is None else spare)
+                if missing is not None:
                     counts["filled"] += int(
                         np.count_nonzero(missing if kept is None else missing & kept)
                     )
-                    values = np.where(missing, column.stand_in, values)
-                further = self.conditioning and self.conditioning[index]
-                if further or values is not spare:
-                    matrix[index] = further.apply(values) if further else values
         matrix[len(self.columns)] = 1
-        return matrix if kept is None else matrix.compress(kept, axis=1)
+        if kept is None:
+            return span.rows
+        rows = np.flatnonzero(kept)
+        counts["skipped"] += span.rows - len(rows)
+        for row in matrix:
+            row[: len(rows)] = row.take(rows)
+        return len(rows)
+
+    def _fill_feature(
+        self, index: int, parts: list[np.ndarray], row: np.ndarray, scaled: np.ndarray
+    ) -> np.ndarray | None:
+        """By way of `scaled`, which is float64. Gives where values were missing, if any were."""
+        column = self.columns[index]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, out=scaled)
+        if (values := values if self.is_scaled else column.apply(values, scaled)) is not scaled:
+            scaled[:] = values
+        missing = None
+        if not (is_finite := np.isfinite(scaled)).all():
+            missing = ~is_finite
+            scaled[missing] = column.stand_in
+        if further := self.conditioning and self.conditioning[index]:
+            further.apply(scaled, scaled)
+        if scaled is not row:
+            row[:] = scaled
+        return missing
 
 
 def standardizing(scaler: Scaler) -> tuple[Linear | None, ...]:

@@ -62,9 +62,9 @@ def _measure(
     problem: Problem,
     thetas: np.ndarray,
     sampling: Sampling | None,
-    task: tuple[list[Piece], tuple[int, ...]],
+    task: tuple[list[Piece], float, tuple[int, ...]],
 ) -> Measured:
-    pieces, seed = task
+    pieces, enough_rows, seed = task
     loss, rng = problem.loss, np.random.default_rng(seed)
     stream = replace(problem.stream, dtype=np.float64)
     total = Measured(0, np.zeros(len(thetas)), np.zeros_like(thetas), 0.0, Sketch.empty())
@@ -73,7 +73,8 @@ def _measure(
             rows, target = matrix[:-1], matrix[-1]
             if not len(target):
                 continue
-            scores = thetas @ rows
+            # One θ at a time: a product of matrices this thin spends its time packing them.
+            scores = np.array([theta @ rows for theta in thetas])
             curvature: np.ndarray | float = 0.0
             residuals = Sketch.empty()
             if sampling:
@@ -83,9 +84,11 @@ def _measure(
             if isinstance(loss, Huber):
                 sizes = np.abs(scores[0] - target)
                 residuals = Sketch.of(np.sort(sizes[np.isfinite(sizes)]), _SKETCH_ERROR / 4)
-            gradients = loss.slope(scores, target) @ rows.T
+            gradients = np.array([rows @ slope for slope in loss.slope(scores, target)])
             own = Measured(len(target), loss.total(scores, target), gradients, curvature, residuals)
             total = total.merge(own)
+            if total.rows > enough_rows:
+                break
     return total
 
 
@@ -97,11 +100,15 @@ def measure(
     epoch: int,
     stage: str,
     probes: np.ndarray | None = None,
+    head: float = 1.0,
 ) -> Measured:
-    """The sums turned into means, and the penalty added. `probes` asks for the curvature."""
+    """The sums turned into means, and the penalty added.
+
+    `probes` asks for the curvature. `head` is the share of each partition that must be read.
+    """
     problem = problem.with_spare_core(len(partitions) < executor.slots)
-    tasks = [(pieces, (problem.seed, epoch, number, 1)) for number, pieces in enumerate(partitions)]
-    rows = [sum(piece.rows for piece in pieces) for pieces in partitions]
+    rows = [head * sum(piece.rows for piece in pieces) for pieces in partitions]
+    tasks = [(pieces, rows[n], (problem.seed, epoch, n, 1)) for n, pieces in enumerate(partitions)]
     share = problem.sample_rows / min(problem.rows, max(sum(rows), 1))
     sampling = None if probes is None else Sampling(share, probes)
     results = executor.map(partial(_measure, problem, thetas, sampling), tasks, stage, rows)

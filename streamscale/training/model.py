@@ -134,10 +134,8 @@ class Model:
             )
         dataset: Dataset = frames.table_dataset(table)
         features = Features.of(dataset, self.scaler, already_scaled)
-        batches = (
-            b for piece in dataset.pieces for b in piece.batches(features.reads, features.names)
-        )
-        scores = [scores_of(self.theta, features.matrix(b, np.float64, Counter())) for b in batches]
+        spans = (span for piece in dataset.pieces for span in piece.spans(features.reads))
+        scores = [scores_of(self.theta, features.matrix(s, np.float64, Counter())) for s in spans]
         return np.concatenate([np.empty(0), *scores])
 
     def predict(self, data: Any, *, already_scaled: bool = False) -> np.ndarray:

@@ -4,12 +4,12 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
-from streamscale import cancellation
+from streamscale import arrays, cancellation
 from streamscale.sources.dataset import Piece, default_batch_rows
+from streamscale.spans import Span
 from streamscale.training.features import Features
 
 _BUFFER_VALUES = 1 << 21
@@ -27,54 +27,48 @@ class Stream:
     buffer_rows: int
     read_ahead: bool = False
 
-    def in_order(
-        self, pieces: Iterable[Piece], counts: Counter[str], batch_rows: int | None = None
-    ) -> Iterator[np.ndarray]:
-        features = self.features
+    def _spans(self, pieces: Iterable[Piece], span_rows: int | None) -> Iterator[Span]:
         for piece in pieces:
-            for batch in piece.batches(features.reads, features.names, batch_rows):
-                yield features.matrix(batch, self.dtype, counts)
+            yield from piece.spans(self.features.reads, span_rows)
 
-    def _mixed(self, pieces: Sequence[Piece], counts: Counter[str]) -> Iterator[np.ndarray]:
+    def in_order(
+        self, pieces: Iterable[Piece], counts: Counter[str], span_rows: int | None = None
+    ) -> Iterator[np.ndarray]:
+        for span in self._spans(pieces, span_rows):
+            yield self.features.matrix(span, self.dtype, counts)
+
+    def _mixed(self, pieces: Sequence[Piece], at_once: int, span_rows: int) -> Iterator[Span]:
         """A little from each of several pieces in turn, so that a buffer spans them."""
-        at_once = min(max(_OPEN_COLUMNS // self.features.height, 1), 8, len(pieces))
-        batch_rows = min(
-            default_batch_rows(self.features.height), max(self.buffer_rows // max(at_once, 1), 64)
-        )
         waiting = iter(pieces)
-        readers = deque(self.in_order(waiting, counts, batch_rows) for _ in range(at_once))
+        readers = deque(self._spans(waiting, span_rows) for _ in range(at_once))
         while readers:
             reader = readers.popleft()
-            if (matrix := next(reader, None)) is not None:
-                yield matrix
+            if (span := next(reader, None)) is not None:
+                yield span
                 readers.append(reader)
 
     def _buffers(
-        self, matrices: Iterable[np.ndarray], size: int, rng: np.random.Generator | None
+        self,
+        spans: Iterable[Span],
+        room: int,
+        batch_size: int,
+        rng: np.random.Generator | None,
+        counts: Counter[str],
     ) -> Iterator[np.ndarray]:
-        buffer, filled = np.empty((self.features.height, size), self.dtype), 0
-
+        """Matrices of at most `room` rows. All but the last hold whole batches."""
         # Drawn once: each buffer holds other rows, and drawing costs a third as much as moving.
-        permutation = cache(lambda count: rng and rng.permutation(count))
-
-        def taken() -> np.ndarray:
-            if rng is None:
-                return buffer[:, :filled].copy()
-            order, shuffled = permutation(filled), np.empty((len(buffer), filled), self.dtype)
-            for source, row in zip(buffer, shuffled, strict=True):
-                source.take(order, out=row, mode="wrap")  # the default mode copies twice
-            return shuffled
-
-        for matrix in matrices:
-            while matrix.shape[1]:
-                count = min(size - filled, matrix.shape[1])
-                buffer[:, filled : filled + count], matrix = matrix[:, :count], matrix[:, count:]
-                filled += count
-                if filled == size:
-                    yield taken()
-                    filled = 0
-        if filled:
-            yield taken()
+        order = None if rng is None else rng.permutation(room)
+        buffer, filled = self.features.allocate(room, self.dtype), 0
+        for span in spans:
+            if filled + span.rows > room:
+                full, whole = _shuffled(buffer[:, :filled], order), filled - filled % batch_size
+                yield full[:, :whole]
+                if self.read_ahead:
+                    buffer = self.features.allocate(room, self.dtype)
+                filled -= whole
+                buffer[:, :filled] = full[:, whole:]
+            filled += self.features.fill(buffer[:, filled:], span, counts)
+        yield _shuffled(buffer[:, :filled], order)
 
     def mini_batches(
         self,
@@ -83,11 +77,18 @@ class Stream:
         rng: np.random.Generator | None,
         counts: Counter[str],
     ) -> Iterator[np.ndarray]:
-        """Matrices of `batch_size` rows, the last perhaps fewer. Without `rng`, in file order."""
-        size = max(self.buffer_rows // batch_size, 1) * batch_size
-        size = min(size, max(1, sum(piece.rows for piece in pieces)))
-        matrices = self.in_order(pieces, counts) if rng is None else self._mixed(pieces, counts)
-        for buffer in self.ahead(self._buffers(matrices, size, rng)):
+        """Matrices of `batch_size` rows, the last perhaps fewer. Without `rng`, in file order.
+
+        Unless the stream reads ahead, a later one may overwrite an earlier one.
+        """
+        height = self.features.height
+        at_once = 1 if rng is None else max(min(_OPEN_COLUMNS // height, 8, len(pieces)), 1)
+        span_rows = min(2 * default_batch_rows(height), max(self.buffer_rows // at_once, 64))
+        span_rows = min(span_rows, self.buffer_rows, 1 << 16)
+        # A buffer also holds the part of a batch that the one before left over.
+        room = min(self.buffer_rows + batch_size - 1, sum(piece.rows for piece in pieces))
+        spans = self._mixed(pieces, at_once, span_rows)
+        for buffer in self.ahead(self._buffers(spans, room, batch_size, rng, counts)):
             for start in range(0, buffer.shape[1], batch_size):
                 yield buffer[:, start : start + batch_size]
 
@@ -102,6 +103,19 @@ class Stream:
                 cancellation.stop_if_cancelled()
                 coming = pool.submit(next, matrices, None)
                 yield matrix
+
+
+def _shuffled(matrix: np.ndarray, order: np.ndarray | None) -> np.ndarray:
+    """In place. `order` is a permutation that is long enough."""
+    if order is not None:
+        order, source = (
+            order[order < matrix.shape[1]],
+            arrays.allocate(matrix.shape[1], matrix.dtype),
+        )
+        for row in matrix:
+            source[:] = row  # read in order into the cache, where picking at random is quick
+            source.take(order, out=row, mode="wrap")  # the default mode copies twice
+    return matrix
 
 
 def shuffled_pieces(pieces: Sequence[Piece], seed: int, epoch: int) -> list[Piece]:

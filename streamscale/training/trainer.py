@@ -141,12 +141,16 @@ class Trainer:
         probes = np.random.default_rng([problem.seed, epoch, 2]).normal(size=(len(state.best), 4))
         if not self._is_plain:  # half of them lean toward what earlier samples found flat
             probes[:, 2:] = preconditioner(state.curvature, problem.penalty, 0.0)(probes[:, 2:])
-        partitions, stage = self.dataset.partitions(), f"measure {epoch + 1}"
+        partitions, head, stage = self.dataset.partitions(), 1.0, f"measure {epoch + 1}"
         is_dense = 2 * problem.rows > self.dataset.rows  # so that any part has targets
         if self.options.epochs == 1 and problem.rows > _ESTIMATED_ROWS and is_dense:
             # No epoch follows to need the exact gradient, and one pass was asked for.
-            partitions = partitions[:: max(1, min(8, len(partitions) // 2))]
-        return measure(problem, partitions, np.array(thetas), self.executor, epoch, stage, probes.T)
+            # An eighth is read, from all along the data, since that may be sorted.
+            step = max(1, min(8, len(partitions) // 8))
+            partitions, head = partitions[::step], max(step / 8, 1 / len(partitions))
+        return measure(
+            problem, partitions, np.array(thetas), self.executor, epoch, stage, probes.T, head
+        )
 
     def _end_epoch(self, state: State) -> None:
         epoch, is_first = len(state.history), not state.history

@@ -15,6 +15,7 @@ from support import read, write
 
 import streamscale
 from streamscale.parquet import numeric
+from streamscale.parquet.bitpacked import look_up
 from streamscale.parquet.counting import count_indices
 from streamscale.parquet.structs import varint
 
@@ -71,6 +72,13 @@ def test_any_mix_of_runs_is_counted(data, bits):
 def test_a_damaged_page_is_refused(content):
     with pytest.raises((ValueError, LookupError, OSError)):
         count_indices([(b"\x03" + content, 4 * 504)], 5)
+
+
+def test_as_many_indices_as_entries_need_not_be_in_turn():
+    entries, turns = np.arange(64) * 1.5, np.arange(64)
+    for indices in (turns, turns[::-1], turns, turns // 2):  # each after the first was remembered
+        found = look_up(entries, [(b"\x06" + packed_run(indices, 6), 64)])
+        np.testing.assert_array_equal(np.concatenate(list(found)), entries[indices])
 
 
 @pytest.fixture

@@ -316,11 +316,12 @@ def test_a_lone_epoch_on_large_data_says_where_it_measured(monkeypatch, cli):
     monkeypatch.setattr(parquet_files, "PIECE_VALUES", 1)
     monkeypatch.setattr("streamscale.sources.dataset.PIECE_VALUES", 1)
     monkeypatch.setattr("streamscale.training.trainer._ESTIMATED_ROWS", 1000)
-    table = mixed_table(32_000)
-    write("in.parquet", table, row_group_size=2000)
+    monkeypatch.setattr("streamscale.sources.dataset._BATCH_VALUES", 1)
+    table = mixed_table(16 * 8000)
+    write("in.parquet", table, row_group_size=8000)
     shown = cli("train", "in.parquet", "--target", "y", "--epochs", 1, "-o", "m.json").stdout
     model = Model.load("m.json")
-    assert "measured on 4,000 of the rows" in " ".join(shown.split())
+    assert "measured on 16,384 of the rows" in " ".join(shown.split())
     assert model.record.filled == table["count"].null_count
     assert (
         streamscale.evaluate(table, model).mse / 2
