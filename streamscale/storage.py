@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from streamscale.cancellation import stop_if_cancelled
+from streamscale.disk import open_for_writing
 from streamscale.errors import StorageError
 from streamscale.limits import MB
 
@@ -224,7 +225,7 @@ class Location:
         try:
             with (
                 (draft if self.store else self)._access("write"),
-                open(draft, "wb", buffering=MB) as file,
+                open_for_writing(draft) as file,
             ):
                 yield file
             with self._access("write") as (filesystem, path):

@@ -14,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 import pyarrow as pa
 
 from streamscale.cancellation import stop_if_cancelled
-from streamscale.limits import MB
+from streamscale.disk import open_for_writing
 from streamscale.output.spool import Spool
 from streamscale.parquet.assemble import join
 from streamscale.parquet.footer import Footer, read_footer
@@ -44,7 +44,7 @@ class Place(NamedTuple):
         footer = None if as_csv else read_footer(spool.read, spool.size, "A fragment")
         start, stop = (len(MAGIC), footer.data_end) if footer else (0, spool.size)
         offset = self._claim(stop - start, start)
-        with open(self.draft, "r+b", buffering=MB) as file:
+        with open_for_writing(self.draft, "r+") as file:
             file.seek(offset)
             file.writelines(spool.blocks(start, stop))
         return footer
