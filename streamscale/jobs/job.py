@@ -14,8 +14,7 @@ from streamscale.executors.base import Executor
 from streamscale.executors.local import LocalExecutor, can_fork
 from streamscale.limits import MB
 from streamscale.options import Publishing, Reading, Running, refuse_unused
-from streamscale.output.tables import Destination
-from streamscale.output.target import Target, refuse_overlap
+from streamscale.output.target import Destination, Target, refuse_overlap
 from streamscale.output.workspace import Workspace
 from streamscale.sources.dataset import Dataset
 from streamscale.sources.needs import Needs

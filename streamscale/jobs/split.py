@@ -69,7 +69,7 @@ def write_sides(
         dataset.schema, mark, recoded=schema, compression=compression, divert=rule.is_test
     )
     train, test = (folder / side for side in SIDES)
-    write_table(dataset, recipe, replace(to, staged=train, twin=test), job.executor, "split")
+    write_table(dataset, recipe, to._replace(staged=train, twin=test), job.executor, "split")
     sides = []
     for side in SIDES:
         sides.append(replace(job.open(Source(folder / side), Needs()), name=dataset.name))

@@ -65,6 +65,10 @@ class Part(NamedTuple):
     twin: Location | None = None
     place: Place | None = None  # in a shared draft, instead of at `location`
 
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
 
 @dataclass(frozen=True)
 class PartWriter:

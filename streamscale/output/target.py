@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from streamscale.documents import Address
 from streamscale.errors import InputError, OutputError, UsageError
@@ -64,6 +64,14 @@ class Target:
 
     def __str__(self) -> str:
         return str(self.location or "standard output")
+
+
+class Destination(NamedTuple):
+    target: Target
+    staged: Location | None  # where the table is built; None for standard output
+    drafts: Location | None
+    scratch: Callable[[], Location]
+    twin: Location | None = None  # the folder for the rows that a recipe diverts
 
 
 def refuse_overlap(

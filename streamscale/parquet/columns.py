@@ -1,6 +1,7 @@
 """Reads numeric columns side by side straight from their pages, in a third of pyarrow's time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -9,8 +10,8 @@ import pyarrow as pa
 from streamscale import arrays
 from streamscale.parquet.decode import decode, open_width
 from streamscale.parquet.footer import Footer
-from streamscale.parquet.pages import Unsupported
-from streamscale.parquet.rewrite import checked_group, numeric_chunk
+from streamscale.parquet.groups import checked_group, numeric_chunk
+from streamscale.parquet.pages import Unsupported, read_at
 from streamscale.parquet.structs import blaming
 from streamscale.spans import Cells, Span
 
@@ -40,7 +41,7 @@ def _group_spans(
     span_rows: int,
     file: str,
 ) -> Iterator[Span]:
-    outline = footer.outline
+    outline, read = footer.outline, partial(read_at, source)
     group = checked_group(footer, index, outline.leaves_of(names))
 
     def has_no_nulls(name: str) -> bool:
@@ -51,7 +52,7 @@ def _group_spans(
         given = 0
         with blaming(file):  # this runs when the caller asks for the column
             try:
-                chunk = numeric_chunk(source, footer, group, outline.by_name[name].leaves.start)
+                chunk = numeric_chunk(read, footer, group, outline.by_name[name].leaves.start)
                 for parts in _cut_every(chunk.rows(), span_rows):
                     yield parts
                     given += 1

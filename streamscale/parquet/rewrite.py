@@ -1,9 +1,9 @@
 """Rewrites row groups with some columns mapped from value to value, without decoding the rest."""
 
-from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import takewhile
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -12,38 +12,11 @@ from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.chunks import copy_chunk, map_chunk, reencode_chunk
 from streamscale.parquet.decode import decode
 from streamscale.parquet.footer import Footer
-from streamscale.parquet.numeric import NumberFormat, NumericChunk
-from streamscale.parquet.outline import Outline
+from streamscale.parquet.groups import checked_group, number_formats, numeric_chunk
 from streamscale.parquet.pages import CODEC_NAMES, CODECS, Unsupported, read_at
 from streamscale.parquet.retype import retyped_outline
 
 _REENCODE_ROWS = 1 << 20
-
-
-@lru_cache(maxsize=16)
-def number_formats(outline: Outline) -> dict[int, tuple[str, NumberFormat]]:
-    """The name and format of each top-level column, by the index of its first chunk."""
-    return {
-        column.leaves.start: (field.name, NumberFormat(column.element, field.type))
-        for column, field in zip(outline.columns, outline.schema, strict=True)
-    }
-
-
-def checked_group(footer: Footer, index: int, leaves: Collection[int]) -> Any:
-    group = footer.group(index, leaves)
-    if len(group.chunks) != footer.outline.leaf_count:
-        raise ValueError("a row group does not have the schema's columns")
-    return group
-
-
-def numeric_chunk(source: pa.NativeFile, footer: Footer, group: Any, leaf: int) -> NumericChunk:
-    meta = group.chunks[leaf].meta
-    if meta.values != group.rows:
-        raise ValueError("a column's length is not its row group's")
-    if footer.outline.understates_sizes:
-        raise Unsupported
-    form = number_formats(footer.outline)[leaf][1]
-    return NumericChunk(partial(read_at, source), footer.span(meta), meta, form)
 
 
 class Rewriter:
@@ -84,7 +57,7 @@ class Rewriter:
                 start, codec = out.position, CODECS[CODEC_NAMES[codec]]
                 try:
                     map_chunk(
-                        out, numeric_chunk(source, footer, group, leaf), meta, maps[leaf], codec
+                        out, numeric_chunk(read, footer, group, leaf), meta, maps[leaf], codec
                     )
                 except Unsupported:
                     out.rewind(start)

@@ -1,13 +1,16 @@
 """The file that --plot names: checked before the job, and drawn after it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from streamscale.documents import Address
 from streamscale.errors import OutputError
 from streamscale.options import require
 from streamscale.storage import Location
 from streamscale.training.model import Model
-from streamscale.training.rates import Sweep
+
+if TYPE_CHECKING:
+    from streamscale.training.rates import Sweep
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class PlotFile:
 
         self._write(plots.drawn(self.format, plots.training_curve, model))
 
-    def sweep(self, sweep: Sweep) -> None:
+    def sweep(self, sweep: "Sweep") -> None:
         from streamscale.reporting import plots
 
         self._write(plots.drawn(self.format, plots.sweep_curves, sweep))

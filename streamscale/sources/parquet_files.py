@@ -18,9 +18,9 @@ from streamscale.limits import MB
 from streamscale.parquet.columns import PAGE_PATH_ROWS, read_spans
 from streamscale.parquet.decode import decode
 from streamscale.parquet.footer import Footer, read_footer
+from streamscale.parquet.groups import checked_group, numeric_chunk
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import CODEC_NAMES, Unsupported, read_at
-from streamscale.parquet.rewrite import checked_group, numeric_chunk
 from streamscale.parquet.structs import blaming
 from streamscale.sources.dataset import (
     DEFAULT_COMPRESSION,
@@ -153,7 +153,7 @@ class ParquetPiece(Piece):
                     raise Unsupported
                 leaf = footer.outline.by_name[name].leaves.start
                 for group in groups:
-                    yield from numeric_chunk(source, footer, group, leaf).values()
+                    yield from numeric_chunk(partial(read_at, source), footer, group, leaf).values()
 
             def decoded(column: pa.Field) -> Iterator[np.ndarray]:
                 if column.name in footer.outline.by_name:

@@ -22,7 +22,7 @@ def expected(monkeypatch):
     """The local result, for sorted input that makes many tasks in every stage."""
     monkeypatch.setattr(dataset, "PIECE_VALUES", 1000)
     monkeypatch.setattr(trainer, "SHARE_ROWS", (1000, 10**6))
-    monkeypatch.setattr("streamscale.output.tables.PART_BYTES", (1000, 10**9))
+    monkeypatch.setattr("streamscale.output.plan.PART_BYTES", (1000, 10**9))
     table = mixed_table(96_000).sort_by("y")
     for number in range(24):
         write(f"in/{number}.parquet", table.slice(4000 * number, 4000))

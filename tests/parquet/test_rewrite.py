@@ -11,7 +11,7 @@ import pytest
 from support import FLIGHTS_TRAIN, mixed_table, read, reference, write
 
 import streamscale
-from streamscale.output import tables
+from streamscale.output import plan
 from streamscale.parquet import decode, rewrite, structs
 from streamscale.parquet.footer import footer_of
 
@@ -130,7 +130,7 @@ def test_a_row_group_shared_by_columns_gives_the_same_bytes(monkeypatch, out):
     path = write("in.parquet", mixed_table(50_000))
     scaler = streamscale.fit(path)
     streamscale.transform(path, scaler, "alone.parquet", workers=1)
-    monkeypatch.setattr(tables, "_FRAGMENT_BYTES", 100_000)
+    monkeypatch.setattr(plan, "_FRAGMENT_BYTES", 100_000)
     streamscale.transform(path, scaler, out, workers=3)
     result = Path(out, "part-00000.parquet") if out == "folder" else Path(out)
     assert result.read_bytes() == Path("alone.parquet").read_bytes()

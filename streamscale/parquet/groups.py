@@ -1,0 +1,36 @@
+"""Opens a row group and its numeric chunks, once the footer's account of them is checked."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+from streamscale.parquet.footer import Footer
+from streamscale.parquet.numeric import NumberFormat, NumericChunk
+from streamscale.parquet.outline import Outline
+from streamscale.parquet.pages import Read, Unsupported
+
+
+@lru_cache(maxsize=16)
+def number_formats(outline: Outline) -> dict[int, tuple[str, NumberFormat]]:
+    """The name and format of each top-level column, by the index of its first chunk."""
+    return {
+        column.leaves.start: (field.name, NumberFormat(column.element, field.type))
+        for column, field in zip(outline.columns, outline.schema, strict=True)
+    }
+
+
+def checked_group(footer: Footer, index: int, leaves: Collection[int]) -> Any:
+    group = footer.group(index, leaves)
+    if len(group.chunks) != footer.outline.leaf_count:
+        raise ValueError("a row group does not have the schema's columns")
+    return group
+
+
+def numeric_chunk(read: Read, footer: Footer, group: Any, leaf: int) -> NumericChunk:
+    meta = group.chunks[leaf].meta
+    if meta.values != group.rows:
+        raise ValueError("a column's length is not its row group's")
+    if footer.outline.understates_sizes:
+        raise Unsupported
+    form = number_formats(footer.outline)[leaf][1]
+    return NumericChunk(read, footer.span(meta), meta, form)
