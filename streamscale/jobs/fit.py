@@ -92,9 +92,10 @@ def fit_dataset(
         Scaler.of(found.rows, found.columns, raw_types, fitting, left, sources), dataset, executor
     )
     point_out(scaler)
-    spreads = [(own.mean or 0.0, own.std or 0.0) for own in scaler.statistics.values()]
-    if not dataset.is_parquet and found.rows > 10 and np.allclose(spreads, [0, 1], atol=1e-6):
-        warn(f"{dataset.name} looks scaled already: every mean is 0 and every deviation 1.")
+    if not dataset.is_parquet and found.rows > 10:
+        spreads = [(own.mean or 0.0, own.std or 0.0) for own in scaler.statistics.values()]
+        if np.allclose(spreads, [0, 1], atol=1e-6):
+            warn(f"{dataset.name} looks scaled already: every mean is 0 and every deviation 1.")
     return scaler
 
 

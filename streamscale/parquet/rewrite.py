@@ -1,7 +1,7 @@
 """Rewrites row groups with some columns mapped from value to value, without decoding the rest."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import BinaryIO
 
@@ -13,6 +13,7 @@ from streamscale.parquet.chunks import copy_chunk, map_chunk, reencode_chunk
 from streamscale.parquet.decode import decode
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.groups import checked_group, number_formats, numeric_chunk
+from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import CODEC_NAMES, CODECS, Unsupported, read_at
 from streamscale.parquet.retype import retyped_outline
 
@@ -29,6 +30,12 @@ class Rewriter:
         self._codec = None if compression is None else CODECS[compression]
         self._types = tuple((name, mapping.type) for name, mapping in maps.items())
         self._metadata = tuple(metadata.items())
+        self._by_leaf = lru_cache(maxsize=4)(self._maps_by_leaf)
+
+    def _maps_by_leaf(self, outline: Outline) -> dict[int, ValueMap]:
+        """All of them, since a sort key may lie among another fragment's columns."""
+        names = ((leaf, name) for leaf, (name, _) in number_formats(outline).items())
+        return {leaf: self._maps[name] for leaf, name in names if name in self._maps}
 
     def rewrite(
         self,
@@ -42,8 +49,7 @@ class Rewriter:
         outline, out, read = footer.outline, Assembler(file), partial(read_at, source)
         formats = number_formats(outline)
         leaves = leaves or range(outline.leaf_count)
-        # All of them, since a sort key may lie among another fragment's columns.
-        maps = {leaf: self._maps[name] for leaf, (name, _) in formats.items() if name in self._maps}
+        maps = self._by_leaf(outline)
         for index in indices:
             group = checked_group(footer, index, leaves)
             for leaf in leaves:

@@ -1,6 +1,7 @@
 """How one column is scaled. Files, pages, frames and the trainer all go through this."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -100,6 +101,7 @@ def scaled_type(raw: pa.DataType, dtype: str | None) -> pa.DataType:
     return pa.type_for_alias(dtype or ("float32" if narrow else "float64"))
 
 
+@cache
 def raw_type_name(kind: pa.DataType) -> str:
     """The type that the inverse gives back. Decimals come back as float64."""
     return "float32" if kind == pa.float16() else DTYPES.get(kind, np.dtype(np.float64)).name

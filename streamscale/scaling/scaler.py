@@ -24,6 +24,8 @@ from streamscale.statistics.moments import Moments
 from streamscale.statistics.quantiles import Sketch
 from streamscale.statistics.summary import ColumnStatistics, Summary
 
+_STORED_MAPS = {cls: (kind, [part.name for part in fields(cls)]) for kind, cls in MAPS.items()}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scaler:
@@ -224,8 +226,8 @@ def _parameter(value: Any) -> Any:
 
 
 def _map_to_dict(mapping: Map) -> dict[str, Any]:
-    kind = next(name for name, cls in MAPS.items() if isinstance(mapping, cls))
-    return {"kind": kind} | {part.name: getattr(mapping, part.name) for part in fields(mapping)}
+    kind, parts = _STORED_MAPS[type(mapping)]
+    return {"kind": kind} | {part: getattr(mapping, part) for part in parts}
 
 
 def _summary_to_dict(summary: Summary) -> dict[str, Any]:

@@ -125,9 +125,10 @@ class Dataset:
 
     def numbers(self, names: Iterable[str]) -> pa.Schema:
         """These columns, which must hold numbers or booleans."""
-        return pa.schema(
-            [f.with_type(number_type(f.name, f.type, self.name)) for f in self.select(names)]
-        )
+        selected = self.select(names)
+        if arrays.DTYPES.keys() >= set(selected.types):
+            return selected
+        return pa.schema([f.with_type(number_type(f.name, f.type, self.name)) for f in selected])
 
     def partitions(self) -> list[list[Piece]]:
         """The pieces in runs that are each worth a task."""

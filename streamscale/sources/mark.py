@@ -1,7 +1,7 @@
 """The note that streamscale leaves in the footer of each Parquet file that it writes."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ class Mark:
     job: str | None = None  # tells --resume that the output is this job's
 
     def metadata(self) -> dict[bytes, bytes]:
-        return {KEY: json.dumps({"version": FORMAT_VERSION} | asdict(self)).encode()}
+        return {KEY: json.dumps({"version": FORMAT_VERSION} | vars(self)).encode()}
 
 
 def mark_of(outline: Outline, file: object) -> Mark | None:

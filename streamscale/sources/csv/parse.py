@@ -90,11 +90,15 @@ def _write(
 
 def _may_hold_codes(block: bytes, delimiter: bytes) -> bool:
     """Whether some cell is padded, or starts like 00420 or 0x1F, which pyarrow would parse."""
-    data = np.frombuffer(b"\n" + block + b"\n", np.uint8)
-    before, first, second = data[:-2], data[1:-1], data[2:]
-    starts = (before == delimiter[0]) | (before < ord(" ")) | (before == ord('"'))
-    is_code = (first == ord("0")) & (second >= ord("0")) & (second != delimiter[0])
-    return bool((starts & (is_code | (first == ord(" ")))).any())
+    data = np.frombuffer(b"".join((b"\n", block, b"\n")), np.uint8)
+    for start in range(0, len(block), arrays.BLOCK):  # so that the masks stay in the cache
+        own = data[start : start + arrays.BLOCK + 2]
+        before, first, second = own[:-2], own[1:-1], own[2:]
+        starts = (before == delimiter[0]) | (before < ord(" ")) | (before == ord('"'))
+        is_code = (first == ord("0")) & (second >= ord("0")) & (second != delimiter[0])
+        if (starts & (is_code | (first == ord(" ")))).any():
+            return True
+    return False
 
 
 def _direct_types(block: bytes, layout: Layout, spelling: Spelling) -> dict[str, pa.DataType]:
