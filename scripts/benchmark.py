@@ -55,7 +55,8 @@ def row(name: str, case: Case, out: Path, runs: int, with_peers: bool) -> str:
         if case.loss:
             notes[who].append(f"J {results[who]:.5f}")
         else:
-            tolerance = 0.2 if "approximate" in who else case.tolerance
+            # An approximate median of a few small integers may land on the next one.
+            tolerance = 0.5 if "approximate" in who else case.tolerance
             np.testing.assert_allclose(
                 results[who],
                 results[OURS],

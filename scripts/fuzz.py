@@ -1,4 +1,4 @@
-"""Feed seeded mutations of Parquet files to fit and transform, under caps on time and memory.
+"""Feed seeded mutations of Parquet files to the readers, under caps on time and memory.
 
 Each must either work, or be refused with an error that names the file.
 """
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import streamscale
+from streamscale.parquet import columns, counting
 from streamscale.parquet.footer import footer_of
 from streamscale.parquet.pages import read_pages
 
@@ -102,6 +103,7 @@ def main() -> None:
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
     warnings.simplefilter("ignore", streamscale.StreamscaleWarning)
+    columns.PAGE_PATH_ROWS, counting._LEAST_VALUES = 1000, 0  # as if the files were long
     rng = np.random.default_rng(options.seed)
     files, refused = originals(rng), 0
     with tempfile.TemporaryDirectory() as folder:
@@ -112,8 +114,10 @@ def main() -> None:
             path.write_bytes(mutated(files[case % len(files)], rng))
             faulthandler.dump_traceback_later(CASE_SECONDS, exit=True)
             try:
-                if case // len(files) % 2:
+                if (job := case // len(files) % 3) == 0:
                     streamscale.fit(path, workers=1)
+                elif job == 1:
+                    list(streamscale.batches(path, scaler))
                 else:
                     streamscale.transform(path, scaler, Path(folder, f"out{case}"), workers=1)
             except streamscale.StreamscaleError as error:

@@ -140,7 +140,6 @@ def take_rows(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
     indices = from_numpy(rows)
 
     def taken(column: pa.Array) -> pa.Array:
-        # pyarrow cannot take from views, which is how Polars holds text.
         if column.type in (pa.string_view(), pa.binary_view()):
             return column.cast(pa.large_binary()).take(indices).cast(column.type)
         try:
@@ -148,7 +147,10 @@ def take_rows(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
         except pa.ArrowNotImplementedError:  # they are nested in it
             return pa.concat_arrays([column[:0], *(column.slice(row, 1) for row in rows.tolist())])
 
-    return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
+    try:
+        return batch.take(indices)
+    except pa.ArrowNotImplementedError:  # from views, which is how Polars holds text
+        return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
 
 
 def allocate(count: int, dtype: np.dtype) -> np.ndarray:

@@ -34,3 +34,10 @@ def cli():
         return result
 
     return invoke
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    """Sends small test files down the paths that long row groups take."""
+    monkeypatch.setattr("streamscale.parquet.columns.PAGE_PATH_ROWS", 4000)
+    monkeypatch.setattr("streamscale.parquet.counting._LEAST_VALUES", 0)

@@ -81,7 +81,7 @@ class PartWriter:
         """Gives what the recipe counted, and the footer of each part that went into a draft."""
         counts: Counts = Counter()
         as_csv = self.target.kind == "csv"
-        most_held = (16 if as_csv else 64) * MB  # text needs its room for spelling
+        most_held = (4 if as_csv else 64) * MB  # text needs its room for spelling
         with ExitStack() as stack:
             spools = [
                 part.place
@@ -179,9 +179,6 @@ class PartWriter:
             write(header_line(names, target.delimiter))
         for batch in self._batches(part, counts):
             columns = zip(names, batch.columns, strict=True)
-            write(
-                csv_lines(
-                    [arrays.map_array(c, maps[n]) if n in maps else c for n, c in columns],
-                    target.delimiter,
-                )
-            )
+            mapped = [arrays.map_array(c, maps[n]) if n in maps else c for n, c in columns]
+            for text in csv_lines(mapped, target.delimiter):
+                write(text)

@@ -1,79 +1,109 @@
 """Reads numeric columns side by side straight from their pages, in a third of pyarrow's time."""
 
+import os
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import islice
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamscale import arrays
+from streamscale.limits import MB
 from streamscale.parquet.decode import decode, open_width
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.groups import checked_group, numeric_chunk
 from streamscale.parquet.pages import Unsupported, read_at
 from streamscale.parquet.structs import blaming
-from streamscale.spans import Cells, Span
+from streamscale.spans import ColumnReader, Span
 
-PAGE_PATH_ROWS = 8192  # in shorter row groups, pyarrow's reader beats walking the pages
-
-
-def _cut_every(chunks: Iterable[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
-    held: list[np.ndarray] = []
-    room = size
-    for chunk in chunks:
-        while len(chunk) >= room:
-            held.append(chunk[:room])
-            yield held
-            chunk, held, room = chunk[room:], [], size
-        if len(chunk):
-            held.append(chunk)
-            room -= len(chunk)
-    if held:
-        yield held
+PAGE_PATH_ROWS = 1 << 15  # in shorter row groups, pyarrow's reader beats walking the pages
 
 
-def _group_spans(
-    source: pa.NativeFile,
-    footer: Footer,
-    index: int,
-    names: Sequence[str],
-    span_rows: int,
-    file: str,
-) -> Iterator[Span]:
-    outline, read = footer.outline, partial(read_at, source)
-    group = checked_group(footer, index, outline.leaves_of(names))
+def walks_pages(footer: Footer, indices: Sequence[int]) -> bool:
+    """Whether these row groups are long enough. pyarrow gains less on very wide ones."""
+    rows = sum(footer.group_rows[index] for index in indices) / len(indices)
+    is_wide = footer.outline.leaf_count > open_width(footer, indices)
+    return rows >= (PAGE_PATH_ROWS // 4 if is_wide else PAGE_PATH_ROWS)
 
-    def has_no_nulls(name: str) -> bool:
-        statistics = group.chunks[outline.by_name[name].leaves.start].meta.statistics
+
+def _parked(parts: Iterable[np.ndarray], spill: IO[bytes], step: int) -> Iterator[np.ndarray]:
+    """The same values, which are written out now and read back `step` at a time."""
+    start = spill.tell()
+    for part in parts:
+        spill.write(part.data)
+    spill.flush()
+    stop, dtype, size = spill.tell(), part.dtype, step * part.itemsize
+    return (
+        np.frombuffer(os.pread(spill.fileno(), min(size, stop - offset), offset), dtype)
+        for offset in range(start, stop, size)
+    )
+
+
+class _GroupReader:
+    def __init__(
+        self, source: pa.NativeFile, footer: Footer, index: int, names: Sequence[str], file: str
+    ) -> None:
+        self._source, self._footer, self._names, self._file = source, footer, names, file
+        self._group = checked_group(footer, index, footer.outline.leaves_of(names))
+        self._decode = partial(decode, source, footer, [index])
+
+    def _leaf(self, name: str) -> int:
+        return self._footer.outline.by_name[name].leaves.start
+
+    def _is_direct(self, name: str) -> bool:
+        if name not in self._footer.outline.numeric_names:
+            return False
+        statistics = self._group.chunks[self._leaf(name)].meta.statistics
         return statistics is None or not statistics.null_count
 
-    def from_pages(name: str) -> Iterator[Cells]:
-        given = 0
-        with blaming(file):  # this runs when the caller asks for the column
-            try:
-                chunk = numeric_chunk(read, footer, group, outline.by_name[name].leaves.start)
-                for parts in _cut_every(chunk.rows(), span_rows):
-                    yield parts
-                    given += 1
-            except Unsupported:
-                batches = decode(source, footer, [index], [name], span_rows)
-                yield from (batch.column(0) for batch in islice(batches, given, None))
+    def _from_pages(self, name: str) -> Iterator[np.ndarray]:
+        read = partial(read_at, self._source)
+        return numeric_chunk(read, self._footer, self._group, self._leaf(name)).rows()
 
-    direct = {name: from_pages(name) for name in names if has_no_nulls(name)}
-    others = [name for name in names if name not in direct]
-    decoded = decode(source, footer, [index], others, span_rows) if others else iter(())
-    if not direct:
-        yield from map(Span.of, decoded)
-        return
-    for start in range(0, group.rows, span_rows):
-        span = Span(min(span_rows, group.rows - start), next(decoded, None), dict(direct))
-        yield span
-        for skipped in span.unread.values():
-            next(skipped)
-    # Running each reader to its end also runs its last checks.
-    if any(next(reader, None) is not None for reader in (*direct.values(), decoded)):
-        raise ValueError("a column's length is not what the footer says")
+    def _streamed(self, name: str, span_rows: int) -> Iterator[Any]:
+        given = 0
+        with blaming(self._file):  # this runs when the caller asks for the column
+            try:
+                for values in self._from_pages(name):
+                    yield values
+                    given += len(values)
+            except Unsupported:
+                for batch in self._decode([name], span_rows):
+                    if given < len(batch):
+                        yield batch.column(0)[given:]
+                    given = max(0, given - len(batch))
+
+    def spans(self, span_rows: int, is_too_wide: bool) -> Iterator[Span]:
+        """Columns too many to be open at once go through disk, one after another."""
+        direct = list(filter(self._is_direct, self._names))
+        with ExitStack() as stack:
+            if is_too_wide:
+                spill = stack.enter_context(tempfile.TemporaryFile(buffering=MB))
+                columns = {}
+                for name in direct:
+                    with suppress(Unsupported):
+                        columns[name] = _parked(self._from_pages(name), spill, span_rows)
+            else:
+                columns = {name: self._streamed(name, span_rows) for name in direct}
+            readers = {name: ColumnReader(parts) for name, parts in columns.items()}
+            for rows, decoded in self._steps(
+                [n for n in self._names if n not in readers], span_rows
+            ):
+                span = Span(rows, decoded, dict(readers))
+                yield span
+                for skipped in span.unread.values():
+                    skipped.take(rows)
+            # Running each reader to its end also runs its last checks.
+            if not all(reader.is_at_end() for reader in readers.values()):
+                raise ValueError("a column's length is not what the footer says")
+
+    def _steps(self, others: list[str], span_rows: int) -> Iterator[tuple[int, Any]]:
+        """Each span's length, and its batch of the other columns. pyarrow may cut that short."""
+        if others:
+            return ((len(batch), batch) for batch in self._decode(others, span_rows))
+        return ((min(span_rows, left), None) for left in range(self._group.rows, 0, -span_rows))
 
 
 def read_spans(
@@ -85,17 +115,9 @@ def read_spans(
     file: str,
 ) -> Iterator[Span]:
     """As `decode`, but narrow integers may come as 32 bits."""
-    schema = footer.outline.schema
-    is_long = sum(footer.group_rows[index] for index in indices) >= PAGE_PATH_ROWS * len(indices)
-    if not (
-        is_long
-        and len(names) <= open_width(footer, indices)
-        # pyarrow may cut batches of other types short, and they would then fall out of step.
-        and all(schema.field(name).type in arrays.DTYPES for name in names)
-    ):
-        return map(Span.of, decode(source, footer, indices, names, span_rows))
-    return (
-        span
-        for index in indices
-        for span in _group_spans(source, footer, index, names, span_rows, file)
-    )
+    if not walks_pages(footer, indices):
+        yield from map(Span.of, decode(source, footer, indices, names, span_rows))
+        return
+    is_too_wide = len(names) > open_width(footer, indices)
+    for index in indices:
+        yield from _GroupReader(source, footer, index, names, file).spans(span_rows, is_too_wide)

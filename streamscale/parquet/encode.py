@@ -32,12 +32,15 @@ class BatchWriter:
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_bytes = 0
         self.rows = 0
+        # Asking a wide batch for its size takes half as long as encoding it.
+        is_numbers = arrays.DTYPES.keys() >= set(schema.types)
+        self._row_bytes = sum(kind.byte_width for kind in schema.types) if is_numbers else 0
 
     def write(self, batch: pa.RecordBatch) -> None:
         if batch.num_rows:
             self.rows += batch.num_rows
             self._waiting.append(batch)
-            self._waiting_bytes += batch.nbytes
+            self._waiting_bytes += self._row_bytes * batch.num_rows or batch.nbytes
         if self._waiting_bytes >= _GROUP_BYTES:
             self._flush()
 

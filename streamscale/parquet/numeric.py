@@ -15,7 +15,8 @@ from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, codecs, re
 INDEX_ENCODINGS = (s.PLAIN_DICTIONARY, s.RLE_DICTIONARY)
 _KNOWN_ENCODINGS = {s.PLAIN, s.RLE, s.BIT_PACKED, *INDEX_ENCODINGS}
 _STORED = {s.INT32: "<i4", s.INT64: "<i8", s.FLOAT: "<f4", s.DOUBLE: "<f8"}
-_INDEX_BYTES = 2 << 20  # of index pages, expanded together
+# Of index pages that are taken together: for one column, and for each of many side by side.
+_COLUMN_BYTES, _ROWS_BYTES = 2 << 20, 300 << 10
 
 Expanded = TypeVar("Expanded")
 
@@ -101,14 +102,14 @@ class NumericChunk:
 
     def values(self) -> Iterator[Values]:
         """The values that are not null. Those that repeat come counted."""
-        return self._decoded(_counted, allow_nulls=True)
+        return self._decoded(_counted, for_rows=False)
 
     def rows(self) -> Iterator[np.ndarray]:
         """One value for each row, in order."""
-        return self._decoded(look_up, allow_nulls=False)
+        return self._decoded(look_up, for_rows=True)
 
     def _decoded(
-        self, expand: Callable[[np.ndarray, IndexPages], Iterable[Expanded]], allow_nulls: bool
+        self, expand: Callable[[np.ndarray, IndexPages], Iterable[Expanded]], for_rows: bool
     ) -> Iterator[np.ndarray | Expanded]:
         dictionary = np.empty(0)
         waiting: IndexPages = []
@@ -119,12 +120,14 @@ class NumericChunk:
                 continue
             _, content, count = self.contents(page, data)
             is_plain = data.encoding == s.PLAIN
-            if (count < data.values and not allow_nulls) or (
+            if (count < data.values and for_rows) or (
                 count and not is_plain and not len(dictionary)
             ):
                 raise Unsupported
             total += count
-            if waiting and (is_plain or waiting_bytes > _INDEX_BYTES):
+            if waiting and (
+                is_plain or waiting_bytes > (_ROWS_BYTES if for_rows else _COLUMN_BYTES)
+            ):
                 found = expand(dictionary, waiting)
                 waiting, waiting_bytes = [], 0
                 if is_plain:  # the dictionary overflowed, and is done with

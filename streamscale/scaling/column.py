@@ -1,7 +1,7 @@
 """How one column is scaled. Files, pages, frames and the trainer all go through this."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ class ColumnScaler:
             else self.map.apply(values)
         )
 
-    @property
+    @cached_property
     def stand_in(self) -> float:
         """What a model takes for a value that is still missing or infinite: the mean, scaled."""
         return float(self.map.apply(np.array([self.mean]))[0])

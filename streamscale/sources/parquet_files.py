@@ -15,7 +15,7 @@ from streamscale.documents import digest
 from streamscale.errors import InputError
 from streamscale.executors.base import Executor
 from streamscale.limits import MB
-from streamscale.parquet.columns import PAGE_PATH_ROWS, read_spans
+from streamscale.parquet.columns import read_spans, walks_pages
 from streamscale.parquet.decode import decode
 from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.groups import checked_group, numeric_chunk
@@ -69,6 +69,7 @@ class ParquetPiece(Piece):
     size: int
     leaf_count: int
     is_whole_file: bool
+    walks_pages: bool
 
     @property
     def folders(self) -> str:
@@ -136,13 +137,12 @@ class ParquetPiece(Piece):
             yield batch
 
     def spans(self, schema: pa.Schema, span_rows: int | None = None) -> Iterator[Span]:
-        needs_folders = not keys_of(self.folders).keys().isdisjoint(schema.names)
-        if needs_folders or not all(kind in arrays.DTYPES for kind in schema.types):
+        if not keys_of(self.folders).keys().isdisjoint(schema.names):
             return super().spans(schema, span_rows)
         return self._read(schema, span_rows)
 
     def fold(self, schema: pa.Schema, fold: Fold[Folded]) -> list[Folded]:
-        if self.rows < PAGE_PATH_ROWS * len(self.groups):
+        if not self.walks_pages:
             return super().fold(schema, fold)
         with self.open(schema.names) as (source, footer):
             leaves = footer.outline.leaves_of(schema.names)
@@ -232,7 +232,8 @@ def _cut(file: ParquetFile, footer: Footer, shape: str) -> Iterator[ParquetPiece
         groups = range(run[0], run[-1] + 1)
         own = sum(footer.group_rows[groups.start : groups.stop])
         size = file.entry.size * own // rows
-        yield ParquetPiece(file, content, shape, groups, own, size, width, len(run) == count)
+        is_whole, by_pages = len(run) == count, walks_pages(footer, groups)
+        yield ParquetPiece(file, content, shape, groups, own, size, width, is_whole, by_pages)
 
 
 @dataclass(frozen=True)

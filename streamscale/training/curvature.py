@@ -34,13 +34,19 @@ def curvature_sum(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.column_stack([rooted @ (rooted.T @ _probes(len(rows))), np.vecdot(rooted, rooted)])
 
 
+@lru_cache(maxsize=1)
+def _eigen(matrix: bytes, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """An epoch asks several times for the same, which takes long for many features."""
+    return np.linalg.eigh(np.frombuffer(matrix).reshape(width, width))
+
+
 def _full_inverse(curvature: np.ndarray, penalty: np.ndarray, damping: float) -> Preconditioner:
     curvature = curvature + np.diag(penalty)
     diagonal = np.diag(curvature)
     # A feature that the sample saw no change in is given the intercept's curvature.
     scale = 1 / np.sqrt(np.where(diagonal > 1e-30, diagonal, diagonal[-1] or 1.0))
-    values, vectors = np.linalg.eigh(curvature * scale * scale[:, None])
-    vectors *= scale[:, None]
+    values, vectors = _eigen((curvature * scale * scale[:, None]).tobytes(), len(scale))
+    vectors = vectors * scale[:, None]
     return partial(np.matmul, (vectors / np.maximum(values + damping, _FLOOR)) @ vectors.T)
 
 

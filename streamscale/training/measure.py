@@ -55,7 +55,7 @@ def _sampled_curvature(
     shares = sampling.share / (len(sizes) + 1)  # a part of the sample for each probe, one for all
     chances = np.minimum(1, shares / (sizes.mean(axis=1) + 1e-300) @ sizes + shares)
     drawn = np.flatnonzero(rng.random(len(chances)) < chances)
-    return curvature_sum(rows[:, drawn], weights[drawn] / chances[drawn])
+    return curvature_sum(rows.take(drawn, axis=1), weights[drawn] / chances[drawn])
 
 
 def _measure(
@@ -124,13 +124,17 @@ def measure(
 
 def _head_curvature(problem: Problem, wanted: int, piece: Piece) -> tuple[np.ndarray, int]:
     stream = replace(problem.stream, dtype=np.float64)
-    matrix = next(stream.in_order([piece], Counter(), wanted))
-    rows, target = matrix[:-1], matrix[-1]
+    total, seen = np.zeros(1), 0
     with arithmetic():
-        weights = problem.loss.curvature(np.zeros(len(target)), target)
-        return curvature_sum(rows, np.ones(len(target)) if weights is None else weights), len(
-            target
-        )
+        for matrix in stream.in_order([piece], Counter(), min(wanted, stream.span_rows)):
+            rows, target = matrix[:-1, : wanted - seen], matrix[-1, : wanted - seen]
+            weights = problem.loss.curvature(np.zeros(len(target)), target)
+            total = total + curvature_sum(
+                rows, np.ones(len(target)) if weights is None else weights
+            )
+            if (seen := seen + len(target)) == wanted:
+                break
+    return total, seen
 
 
 def first_curvature(problem: Problem, pieces: Sequence[Piece], executor: Executor) -> np.ndarray:

@@ -27,14 +27,20 @@ class Stream:
     buffer_rows: int
     read_ahead: bool = False
 
-    def _spans(self, pieces: Iterable[Piece], span_rows: int | None) -> Iterator[Span]:
+    @property
+    def span_rows(self) -> int:
+        """A column costs some microseconds in each span, so a wide table's must not be short."""
+        least = min(default_buffer_rows(self.features), 4096)
+        return max(default_batch_rows(self.features.height), least)
+
+    def _spans(self, pieces: Iterable[Piece], span_rows: int) -> Iterator[Span]:
         for piece in pieces:
             yield from piece.spans(self.features.reads, span_rows)
 
     def in_order(
         self, pieces: Iterable[Piece], counts: Counter[str], span_rows: int | None = None
     ) -> Iterator[np.ndarray]:
-        for span in self._spans(pieces, span_rows):
+        for span in self._spans(pieces, span_rows or self.span_rows):
             yield self.features.matrix(span, self.dtype, counts)
 
     def _mixed(self, pieces: Sequence[Piece], at_once: int, span_rows: int) -> Iterator[Span]:
@@ -83,7 +89,7 @@ class Stream:
         """
         height = self.features.height
         at_once = 1 if rng is None else max(min(_OPEN_COLUMNS // height, 8, len(pieces)), 1)
-        span_rows = min(2 * default_batch_rows(height), max(self.buffer_rows // at_once, 64))
+        span_rows = min(2 * self.span_rows, max(self.buffer_rows // at_once, 64))
         span_rows = min(span_rows, self.buffer_rows, 1 << 16)
         # A buffer also holds the part of a batch that the one before left over.
         room = min(self.buffer_rows + batch_size - 1, sum(piece.rows for piece in pieces))

@@ -46,7 +46,7 @@ def test_encrypted_files_are_refused_by_name():
 @pytest.mark.parametrize(
     ("limit", "value"), [("COLUMNS", 3), ("FOOTER_BYTES", 100), ("PAGE_BYTES", 100), ("NESTING", 1)]
 )
-def test_limits(monkeypatch, limit, value):
+def test_limits(monkeypatch, small_pages, limit, value):
     table = mixed_table(10_000).append_column(f"nested {limit}", pa.array([[[1]]] * 10_000))
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(streamscale.StreamscaleError, match=f"in.parquet.*limit of {value}"):

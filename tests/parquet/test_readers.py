@@ -18,7 +18,10 @@ from hypothesis import strategies as st
 
 import streamscale
 
-pytestmark = pytest.mark.filterwarnings("ignore::streamscale.StreamscaleWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::streamscale.StreamscaleWarning"),
+    pytest.mark.usefixtures("small_pages"),
+]
 TYPES = [
     *(pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *(pa.float16(), pa.float32(), pa.float64()),

@@ -13,7 +13,10 @@ from support import write
 import streamscale
 from streamscale import StreamscaleError
 
-pytestmark = pytest.mark.filterwarnings("ignore::streamscale.StreamscaleWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::streamscale.StreamscaleWarning"),
+    pytest.mark.usefixtures("small_pages"),
+]
 ROWS = 40_000
 
 

@@ -316,7 +316,7 @@ def test_a_lone_epoch_on_large_data_says_where_it_measured(monkeypatch, cli):
     monkeypatch.setattr(parquet_files, "PIECE_VALUES", 1)
     monkeypatch.setattr("streamscale.sources.dataset.PIECE_VALUES", 1)
     monkeypatch.setattr("streamscale.training.trainer._ESTIMATED_ROWS", 1000)
-    monkeypatch.setattr("streamscale.sources.dataset._BATCH_VALUES", 1)
+    monkeypatch.setattr("streamscale.training.stream.Stream.span_rows", 1024)
     table = mixed_table(16 * 8000)
     write("in.parquet", table, row_group_size=8000)
     shown = cli("train", "in.parquet", "--target", "y", "--epochs", 1, "-o", "m.json").stdout
