@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from streamscale import arrays
 from streamscale.parquet import structs as s
 from streamscale.parquet.outline import Outline
-from streamscale.parquet.pages import Bytes
+from streamscale.parquet.pages import Bytes, joined
 from streamscale.parquet.structs import encode, make
 
 IndexPages = list[tuple[Bytes, int]]  # each page's indices, and how many they are
@@ -58,7 +58,7 @@ def _decode(physical_type: int, pages: list[Bytes], count: int) -> Iterator[pa.A
     )
     chunks = [make(s.Chunk, offset=0, meta=meta)]
     group = encode(make(s.RowGroup, chunks=chunks, plain_size=size, rows=count))
-    content = b"".join([s.MAGIC, *pages, _outline(physical_type).footer([group], count)])
+    content = joined([s.MAGIC, *pages, _outline(physical_type).footer([group], count)])
     reader = pq.ParquetReader()
     reader.open(pa.BufferReader(content), pre_buffer=False)
     for batch in reader.iter_batches(arrays.BLOCK, [0], use_threads=False):

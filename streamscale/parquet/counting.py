@@ -10,12 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamscale.arrays import allocate
 from streamscale.parquet.bitpacked import IndexPages, look_up
-from streamscale.parquet.pages import Bytes
+from streamscale.parquet.pages import Bytes, joined
 
 _MOST_BITS = 16  # a table for wider numbers would not fit the cache
 _RUN_VALUES = 128  # pyarrow is quicker through runs that are shorter on average
-_STEP_GROUPS = 8192
+_STEP_GROUPS = 1 << 15  # np.add.at holds the GIL, which threads should seldom have to pass on
 _LEAST_VALUES = 1 << 14
 
 
@@ -70,14 +71,18 @@ def _count_packed(parts: Sequence[Bytes], width: int) -> np.ndarray:
         bits *= 2
     # Eight numbers now fill `bits` bytes, and each four of them lie within one 64-bit word.
     groups, padding = -(-size // bits), -size % bits
-    stream = b"".join([*parts, bytes(padding + 8)])
+    stream = joined([*parts, bytes(padding + 8)])
     words = np.ndarray((2, groups), "<i8", stream, strides=(bits // 2, bits))
     shifts = (np.arange(4)[:, None] * bits + [0, bits % 2 * 4])[..., None]
-    table = np.zeros(1 << bits, np.int64)
+    table, spare = allocate(1 << bits, words.dtype), allocate(10 * _STEP_GROUPS, words.dtype)
+    table[:] = 0
     for start in range(0, groups, _STEP_GROUPS):
-        numbers = words[:, start : start + _STEP_GROUPS].copy() >> shifts
+        own = words[:, start : start + _STEP_GROUPS]
+        work = spare[: 5 * own.size].reshape(5, *own.shape)
+        work[0] = own
+        numbers = np.right_shift(work[0], shifts, out=work[1:]).ravel()
         numbers &= len(table) - 1
-        np.add.at(table, numbers.ravel(), 1)
+        np.add.at(table, numbers, 1)
     while bits > width:
         bits //= 2
         pairs = table.reshape(1 << bits, -1)

@@ -3,7 +3,7 @@
 import os
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -39,6 +39,14 @@ def read_at(file: pa.NativeFile, start: int, length: int) -> Bytes:
         return os.pread(file.fileno(), length, start)
     content = memoryview(pa.allocate_buffer(length)).cast("B")
     return content[: os.preadv(file.fileno(), [content], start)]
+
+
+def joined(parts: Sequence[Bytes]) -> memoryview:
+    """In Arrow's pool, for the same reason."""
+    content, start = memoryview(pa.allocate_buffer(sum(map(len, parts)))).cast("B"), 0
+    for part in parts:
+        content[start : (start := start + len(part))] = part
+    return content
 
 
 def read_blocks(read: Read, start: int, stop: int) -> Iterator[Bytes]:

@@ -23,12 +23,12 @@ def _probes(width: int) -> np.ndarray:
     ]
 
 
-def curvature_sum(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def curvature_sum(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Σ weight · x xᵀ over the columns x of `rows`; or, if that is too big, a sketch of it.
 
     The sketch is its product with fixed random directions, and then its diagonal.
     """
-    rooted = rows * np.sqrt(weights)
+    rooted = rows if weights is None else rows * np.sqrt(weights)
     if len(rows) <= FULL_WIDTH:
         return rooted @ rooted.T
     return np.column_stack([rooted @ (rooted.T @ _probes(len(rows))), np.vecdot(rooted, rooted)])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamscale import arrays
 from streamscale.executors.base import Executor
 from streamscale.sources.dataset import Piece
 from streamscale.statistics.quantiles import Sketch
@@ -44,18 +45,34 @@ class Sampling(NamedTuple):
     probes: np.ndarray  # random directions, one in each row, along which rows are sized
 
 
+def _scores(directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """One direction at a time: a product of matrices this thin spends its time packing them."""
+    scores = arrays.allocate(len(directions) * rows.shape[1], rows.dtype).reshape(
+        len(directions), -1
+    )
+    for direction, own in zip(directions, scores, strict=True):
+        np.matmul(direction, rows, out=own)
+    return scores
+
+
 def _sampled_curvature(
     rows: np.ndarray, weights: np.ndarray | None, sampling: Sampling, rng: np.random.Generator
 ) -> np.ndarray:
     """Rows are drawn by how much they add, so that outliers and rare categories are not missed."""
-    weights = np.ones(rows.shape[1]) if weights is None else weights
     if sampling.share >= 1:
         return curvature_sum(rows, weights)
-    sizes = np.square(sampling.probes @ rows) * weights
+    sizes = _scores(sampling.probes, rows)
+    sizes *= sizes
+    if weights is not None:
+        sizes *= weights
     shares = sampling.share / (len(sizes) + 1)  # a part of the sample for each probe, one for all
-    chances = np.minimum(1, shares / (sizes.mean(axis=1) + 1e-300) @ sizes + shares)
+    chances = shares / (sizes.mean(axis=1) + 1e-300) @ sizes
+    chances += shares
     drawn = np.flatnonzero(rng.random(len(chances)) < chances)
-    return curvature_sum(rows.take(drawn, axis=1), weights[drawn] / chances[drawn])
+    stands_for = 1 / np.minimum(1, chances[drawn])
+    return curvature_sum(
+        rows.take(drawn, axis=1), stands_for if weights is None else stands_for * weights[drawn]
+    )
 
 
 def _measure(
@@ -73,8 +90,7 @@ def _measure(
             rows, target = matrix[:-1], matrix[-1]
             if not len(target):
                 continue
-            # One θ at a time: a product of matrices this thin spends its time packing them.
-            scores = np.array([theta @ rows for theta in thetas])
+            scores = _scores(thetas, rows)
             curvature: np.ndarray | float = 0.0
             residuals = Sketch.empty()
             if sampling:
@@ -84,9 +100,9 @@ def _measure(
             if isinstance(loss, Huber):
                 sizes = np.abs(scores[0] - target)
                 residuals = Sketch.of(np.sort(sizes[np.isfinite(sizes)]), _SKETCH_ERROR / 4)
-            gradients = np.array([rows @ slope for slope in loss.slope(scores, target)])
-            own = Measured(len(target), loss.total(scores, target), gradients, curvature, residuals)
-            total = total.merge(own)
+            costs = np.array([loss.total(own, target) for own in scores])
+            gradients = np.array([rows @ loss.slope(own, target) for own in scores])
+            total = total.merge(Measured(len(target), costs, gradients, curvature, residuals))
             if total.rows > enough_rows:
                 break
     return total
@@ -129,9 +145,7 @@ def _head_curvature(problem: Problem, wanted: int, piece: Piece) -> tuple[np.nda
         for matrix in stream.in_order([piece], Counter(), min(wanted, stream.span_rows)):
             rows, target = matrix[:-1, : wanted - seen], matrix[-1, : wanted - seen]
             weights = problem.loss.curvature(np.zeros(len(target)), target)
-            total = total + curvature_sum(
-                rows, np.ones(len(target)) if weights is None else weights
-            )
+            total = total + curvature_sum(rows, weights)
             if (seen := seen + len(target)) == wanted:
                 break
     return total, seen
