@@ -4,26 +4,34 @@ import ctypes
 import io
 import os
 import sys
+from functools import cached_property
 from typing import Any, BinaryIO
 
 from streamscale.limits import MB
 
-_KEEP_SIZE = 1
+_EXT4, _KEEP_SIZE = 0xEF53, 1
 _LEAST_RESERVED = MB // 2
-
-if sys.platform == "linux":
-    # Not os.posix_fallocate: where the file system lacks it, that writes to every block.
-    _fallocate = ctypes.CDLL(None).fallocate
-    _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
+_libc = ctypes.CDLL(None)
 
 
 class _Reserving(io.FileIO):
-    """Asks for the blocks of a large write at once, which saves ext4 a third of its time."""
+    """Asks for the blocks of a large write at once, which saves ext4 a third of its time.
+
+    Elsewhere it may cost more than it saves: over a network, each request is a round trip.
+    """
+
+    @cached_property
+    def _is_on_ext4(self) -> bool:
+        status = (ctypes.c_long * 32)()  # room for a struct statfs, which starts with the type
+        is_known = sys.platform == "linux" and _libc.fstatfs(self.fileno(), status) == 0
+        return is_known and status[0] == _EXT4
 
     def write(self, content: Any, /) -> int:
-        if sys.platform == "linux" and len(content) >= _LEAST_RESERVED:
-            # Only a hint: if the disk is full, the write says so.
-            _fallocate(self.fileno(), _KEEP_SIZE, self.tell(), len(content))
+        if len(content) >= _LEAST_RESERVED and self._is_on_ext4:
+            # Only a hint: if the disk is full, the write says so. (os.posix_fallocate would also
+            # lengthen the file, and may fall back on writing to each block.)
+            start, length = ctypes.c_int64(self.tell()), ctypes.c_int64(len(content))
+            _libc.fallocate(self.fileno(), _KEEP_SIZE, start, length)
         return super().write(content)
 
 

@@ -74,6 +74,7 @@ class Cases(ExitStack):
         yield "training", "one epoch", lambda: self.train("--epochs", 1)
         yield "training", "to convergence", self.train
         yield "training", "run with training, 1 GB row group", self.giant_run
+        yield "training", "two epochs on wide", self.train_wide
         for name in (
             "fit",
             "robust fit",
@@ -197,6 +198,10 @@ class Cases(ExitStack):
         return Case(
             [*STREAMSCALE, "run", self.data("giant-group"), "--target", "y", "-o", self.out]
         )
+
+    def train_wide(self) -> Case:
+        command = [*STREAMSCALE, "train", self.data("wide"), "--target", "x0", "--epochs", 2]
+        return Case([*command, "--json", "-o", f"{self.out}.json"])
 
     def fit(self) -> Case:
         data = self.data("business")

@@ -114,6 +114,7 @@ class NumericChunk:
         dictionary = np.empty(0)
         waiting: IndexPages = []
         waiting_bytes = total = 0
+        most_waiting = _ROWS_BYTES if for_rows else _COLUMN_BYTES
         for page, data in self.pages():
             if data is None:
                 dictionary = self.dictionary(page)
@@ -125,9 +126,7 @@ class NumericChunk:
             ):
                 raise Unsupported
             total += count
-            if waiting and (
-                is_plain or waiting_bytes > (_ROWS_BYTES if for_rows else _COLUMN_BYTES)
-            ):
+            if waiting and (is_plain or waiting_bytes > most_waiting):
                 found = expand(dictionary, waiting)
                 waiting, waiting_bytes = [], 0
                 if is_plain:  # the dictionary overflowed, and is done with

@@ -42,7 +42,7 @@ def read_at(file: pa.NativeFile, start: int, length: int) -> Bytes:
 
 
 def joined(parts: Sequence[Bytes]) -> memoryview:
-    """In Arrow's pool, for the same reason."""
+    """Also into Arrow's pool."""
     content, start = memoryview(pa.allocate_buffer(sum(map(len, parts)))).cast("B"), 0
     for part in parts:
         content[start : (start := start + len(part))] = part

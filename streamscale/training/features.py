@@ -106,12 +106,8 @@ class Features:
                 matrix[-1] = target = self.target.numbers(span.array(self.target.name))
                 if not (has_target := np.isfinite(target)).all():
                     kept = has_target
-            for index, column in enumerate(self.columns):
-                parts, row, shortcut = (
-                    span.numbers(column.name),
-                    matrix[index],
-                    self._shortcuts[index],
-                )
+            for index, shortcut in enumerate(self._shortcuts):
+                parts, row = span.numbers(self.columns[index].name), matrix[index]
                 if shortcut and shortcut.fill(row, parts):
                     continue
                 missing = self._fill_feature(index, parts, row, row if spare is None else spare)

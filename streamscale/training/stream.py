@@ -87,12 +87,11 @@ class Stream:
 
         Unless the stream reads ahead, a later one may overwrite an earlier one.
         """
-        height = self.features.height
+        height, size = self.features.height, max(self.buffer_rows, batch_size)
         at_once = 1 if rng is None else max(min(_OPEN_COLUMNS // height, 8, len(pieces)), 1)
-        span_rows = min(2 * self.span_rows, max(self.buffer_rows // at_once, 64))
-        span_rows = min(span_rows, self.buffer_rows, 1 << 16)
+        span_rows = min(2 * self.span_rows, max(size // at_once, 64), size, 1 << 16)
         # A buffer also holds the part of a batch that the one before left over.
-        room = min(self.buffer_rows + batch_size - 1, sum(piece.rows for piece in pieces))
+        room = min(size + batch_size - 1, sum(piece.rows for piece in pieces))
         spans = self._mixed(pieces, at_once, span_rows)
         for buffer in self.ahead(self._buffers(spans, room, batch_size, rng, counts)):
             for start in range(0, buffer.shape[1], batch_size):
@@ -114,10 +113,8 @@ class Stream:
 def _shuffled(matrix: np.ndarray, order: np.ndarray | None) -> np.ndarray:
     """In place. `order` is a permutation that is long enough."""
     if order is not None:
-        order, source = (
-            order[order < matrix.shape[1]],
-            arrays.allocate(matrix.shape[1], matrix.dtype),
-        )
+        rows = matrix.shape[1]
+        order, source = order[order < rows], arrays.allocate(rows, matrix.dtype)
         for row in matrix:
             source[:] = row  # read in order into the cache, where picking at random is quick
             source.take(order, out=row, mode="wrap")  # the default mode copies twice

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import COMMAND, mixed_table, read, write
 
 import streamscale
-from streamscale import StreamscaleError
-from streamscale.sources.csv import convert, records
+from streamscale import StreamscaleError, arrays
+from streamscale.sources.csv import convert, parse, records
 
 CLEAN = "name,count,price\nab,1,1200.5\ncd,2,0.25\nef,,3\ngh,4,-7.75\n"
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -248,3 +248,10 @@ def test_a_pipeline_ends_quietly_on_a_closed_pipe():
         assert job.stdout.readline() == b'"id","count","price","ratio","city","y"\n'
         job.stdout.close()
         assert (job.stderr.read(), job.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize("offset", range(-3, 3))
+def test_a_leading_zero_is_seen_wherever_it_lies(offset):
+    before = b"1" * (arrays.BLOCK + offset - 1) + b","
+    assert parse._may_hold_codes(before + b"07,1\n", b",")
+    assert not parse._may_hold_codes(before + b"70,0\n", b",")

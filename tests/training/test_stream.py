@@ -53,6 +53,7 @@ def test_batches_hold_each_row_once(layout, shuffle, batch_size, buffer_rows):
     options = {"shuffle": shuffle, "batch_size": batch_size, "buffer_rows": buffer_rows}
     batches = list(streamscale.batches(path, scaler, target="y", **options))
     assert {len(target) for _, target in batches[:-1]} <= {batch_size}
+    assert batches[0][0].flags.writeable  # or PyTorch warns
     features, rows = (np.concatenate(side) for side in zip(*batches, strict=True))
     assert (np.diff(rows) < 0).mean() > 0.4 if shuffle else (np.diff(rows) > 0).all()
     np.testing.assert_array_equal(np.sort(rows), np.flatnonzero(np.isfinite(table["y"])))
