@@ -44,6 +44,8 @@ VARIATIONS = {
     "exponents and signs": CLEAN.replace("1200.5", "1.2005E+03")
     .replace("-7", "\u22127")
     .replace(",2,", ",+2,"),
+    "negatives in brackets": CLEAN.replace("-7.75", "(7.75)"),
+    "trailing minus": SEMICOLONS.replace("-7.75", "7.75-").replace(".", ","),
     "pandas index": ",name,count,price\n0,ab,1,1200.5\n1,cd,2,0.25\n2,ef,,3\n3,gh,4,-7.75\n",
     **{
         f"missing as {word}": CLEAN.replace(",,", f",{word},")
@@ -255,3 +257,18 @@ def test_a_leading_zero_is_seen_wherever_it_lies(offset):
     before = b"1" * (arrays.BLOCK + offset - 1) + b","
     assert parse._may_hold_codes(before + b"07,1\n", b",")
     assert not parse._may_hold_codes(before + b"70,0\n", b",")
+
+
+def test_brackets_mean_minus_only_beside_other_numbers():
+    text = 'gain,total,note\n5,"(1,200.5)",(1)\n(3),7.5,(2)\n12-,0,(1)\n'
+    with pytest.warns(streamscale.StreamscaleWarning, match="Left unscaled as text.*'note'"):
+        assert converted(text) == {
+            "gain": [5, -3, -12],
+            "total": [-1200.5, 7.5, 0],
+            "note": ["(1)", "(2)", "(1)"],
+        }
+    assert converted(text, columns=["note"])["note"] == [-1, -2, -1]
+
+
+def test_a_late_bracket_is_a_minus_too(small_blocks):
+    assert converted("x,y\n" + "1,2\n" * 50_000 + "(3),4-\n")["x"][-2:] == [1, -3]

@@ -119,6 +119,7 @@ def _ungrouped(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Arra
     if plan.point is None and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
         return None
     cells = pc.replace_substring_regex(cells, spelling.separators(point), "")
+    cells = pc.replace_substring_regex(cells, "^[(]?(.+)[-)]$", r"-\1")
     return pc.replace_substring(pc.replace_substring(cells, "\u2212", "-"), point, ".")
 
 

@@ -57,7 +57,7 @@ class Spelling:
         mark = self.separators(point)
         whole = f"(?:[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}|[0-9]+)"
         number = f"(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-        return f"^[-+\u2212]?(?:{number}|{_SPECIAL})$"
+        return f"^(?:[-+\u2212]?(?:{number}|{_SPECIAL})|[(]{number}[)]|{number}-)$"
 
     def examine(self, cells: Iterable[str]) -> "Evidence":
         found = Evidence()
@@ -73,6 +73,7 @@ class Spelling:
                 found.words[cell] += count
                 continue
             found.numbers += count
+            found.debits += count * cell.endswith((")", "-"))
             found.is_untidy |= typed != cell
             if _CODE.fullmatch(cell) and (
                 cell[0] in "0+" or not -(2**63) <= int(cell[:30]) < 2**63
@@ -83,7 +84,7 @@ class Spelling:
                     found.points.setdefault(fitting[0], cell)
                 else:
                     found.ambiguous.setdefault("," if "," in cell else ".", cell)
-            found.is_whole &= cell.lstrip("-").isdigit()
+            found.is_whole &= cell.strip("()-").isdigit()
             found.is_integral &= cell.removesuffix(".0").removesuffix(",0").isdigit()
         return found
 
@@ -91,6 +92,7 @@ class Spelling:
 @dataclass
 class Evidence:
     numbers: int = 0
+    debits: int = 0  # of those, the negatives as accountants write them: (12) or 12-
     words: Counter[str] = field(default_factory=Counter)  # cells that are no number
     points: dict[str, str] = field(default_factory=dict)  # decimal marks, each with its proof
     ambiguous: dict[str, str] = field(default_factory=dict)  # marks in cells such as 1,234
@@ -102,6 +104,8 @@ class Evidence:
     @property
     def is_text(self) -> bool:
         """Nearly all numbers is numbers, and so is mostly numbers beside one other word."""
+        if 0 < self.debits == self.numbers:  # these may as well be footnotes or area codes
+            return True
         words = self.words.total()
         if len(self.words) == 1:
             return words > self.numbers
