@@ -201,7 +201,8 @@ class Cases(ExitStack):
 
     def train_wide(self) -> Case:
         command = [*STREAMSCALE, "train", self.data("wide"), "--target", "x0", "--epochs", 2]
-        return Case([*command, "--json", "-o", f"{self.out}.json"])
+        ours = [*command, "--json", "-q", "-o", f"{self.out}.json"]
+        return Case(ours, values=lambda answer: answer["history"])
 
     def fit(self) -> Case:
         data = self.data("business")
