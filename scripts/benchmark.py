@@ -21,6 +21,7 @@ from benchmarks.growth import growth_tables
 from benchmarks.measuring import SCRIPTS, Run, checksums, clear, run, table_files
 
 OURS = "streamscale"
+SECONDS_A_ROW = 25
 PACKAGES = "streamscale numpy pyarrow polars duckdb dask dask-ml scikit-learn vowpalwabbit"
 HEAD = (
     "| Job | streamscale | Fastest peer | Ratio | Other peers | Floor |\n|---|---|---|---|---|---|"
@@ -73,9 +74,12 @@ def row(name: str, case: Case, out: Path, runs: int, with_peers: bool) -> str:
         if who == OURS or first[who].seconds < 1.5 * quickest
     }
     timed |= {"floor": case.floor} if case.floor else {}
-    rounds = [
-        {who: run(command, out).seconds for who, command in timed.items()} for _ in range(runs)
-    ]
+    rounds: list[dict[str, float]] = []
+    # Short jobs are the noisiest, and the cheapest to repeat.
+    while len(rounds) < runs or (
+        len(rounds) < 3 * runs and sum(sum(own.values()) for own in rounds) < SECONDS_A_ROW
+    ):
+        rounds.append({who: run(command, out).seconds for who, command in timed.items()})
     seconds = {who: done.seconds for who, done in first.items()} | {
         who: median(r[who] for r in rounds) for who in timed
     }
@@ -120,7 +124,7 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, default=Path("benchmark-data"), help="where inputs are kept"
     )
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=3, help="the least; short jobs get more")
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     # An installed package has its bytecode, as the peers do; a checkout may not.

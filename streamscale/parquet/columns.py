@@ -115,9 +115,11 @@ def read_spans(
     file: str,
 ) -> Iterator[Span]:
     """As `decode`, but narrow integers may come as 32 bits."""
-    if not walks_pages(footer, indices):
+    is_too_wide = len(names) > open_width(footer, indices)
+    # Beside two or more other columns, the pages save no time, and take more memory.
+    is_mixed = len(set(names) - footer.outline.numeric_names) > 1 and not is_too_wide
+    if is_mixed or not walks_pages(footer, indices):
         yield from map(Span.of, decode(source, footer, indices, names, span_rows))
         return
-    is_too_wide = len(names) > open_width(footer, indices)
     for index in indices:
         yield from _GroupReader(source, footer, index, names, file).spans(span_rows, is_too_wide)

@@ -16,7 +16,7 @@ from streamscale.parquet.pages import Bytes, joined
 
 _MOST_BITS = 16  # a table for wider numbers would not fit the cache
 _RUN_VALUES = 128  # pyarrow is quicker through runs that are shorter on average
-_STEP_GROUPS = 1 << 15  # np.add.at holds the GIL, which threads should seldom have to pass on
+_STEP_GROUPS = 1 << 14  # np.add.at holds the GIL, which threads should seldom have to pass on
 _LEAST_VALUES = 1 << 14
 
 

@@ -2,9 +2,8 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,8 +28,7 @@ TAIL_BYTES = 16 << 10  # holds most footers, so that one read is enough
 _last_elements: list[tuple[bytes, ...]] = [()]  # most files have the schema of the one before
 
 
-@dataclass(frozen=True)
-class Footer:
+class Footer(NamedTuple):
     outline: Outline
     groups: list[bytes]
     group_rows: list[int]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -76,8 +76,7 @@ class Trials(NamedTuple):
     moments: tuple[Moments, ...]
 
 
-@dataclass(frozen=True)
-class PowerRefiner:
+class PowerRefiner(NamedTuple):
     """The further pass: measures each column exactly at five powers around its estimate."""
 
     estimates: Mapping[str, tuple[Power, float]]  # each with how far around it to look

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -26,8 +26,7 @@ def is_identifier(name: str) -> bool:
     return _IDENTIFIER.search(name.strip()) is not None
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     chosen: list[str]
     left: dict[str, str]  # with the reason
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +26,7 @@ def plain_step(
     return problem.loss.total(scores, target)
 
 
-@dataclass(frozen=True)
-class Plain:
+class Plain(NamedTuple):
     rate: float
 
     def step(
@@ -37,8 +35,7 @@ class Plain:
         return float(plain_step(problem, theta, self.rate, batch))
 
 
-@dataclass(frozen=True)
-class Guided:
+class Guided(NamedTuple):
     """Preconditioned steps. With an anchor they are variance-reduced (SVRG, Johnson and Zhang).
 
     A batch then supplies only the change in the gradient since the anchor, and the gradient of all

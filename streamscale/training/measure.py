@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -20,8 +20,7 @@ from streamscale.training.problem import Problem
 _SKETCH_ERROR = 0.002
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(NamedTuple):
     """Sums over rows. `costs` and `gradients` are for each θ; the rest is at the first."""
 
     rows: int
@@ -130,8 +129,7 @@ def measure(
     results = executor.map(partial(_measure, problem, thetas, sampling), tasks, stage, rows)
     total = reduce(Measured.merge, results)
     count = max(total.rows, 1)
-    return replace(
-        total,
+    return total._replace(
         costs=total.costs / count + thetas**2 @ problem.penalty / 2,
         gradients=total.gradients / count + thetas * problem.penalty,
         curvature=total.curvature / count,

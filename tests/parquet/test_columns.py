@@ -31,14 +31,16 @@ def assorted_table():
 
 @pytest.mark.usefixtures("small_pages")
 @pytest.mark.parametrize("statistics", [True, False])
-@pytest.mark.parametrize("is_too_wide", [False, True])
-def test_a_split_keeps_every_row_whole(monkeypatch, statistics, is_too_wide):
+@pytest.mark.parametrize(
+    ("is_too_wide", "dropped"), [(False, ["tags"]), (False, ["category"]), (True, [])]
+)
+def test_a_split_keeps_every_row_whole(monkeypatch, statistics, is_too_wide, dropped):
     parked, park = [], columns._parked
     monkeypatch.setattr(columns, "_parked", lambda *args: parked.append(1) or park(*args))
     monkeypatch.setattr("streamscale.sources.dataset._BATCH_VALUES", 1)
     if is_too_wide:
         monkeypatch.setattr(decode, "_OPEN_BYTES", 1_000_000)
-    table = assorted_table()
+    table = assorted_table().drop_columns(dropped)
     path = write(
         "in.parquet",
         table,
