@@ -44,15 +44,16 @@ class _Shortcut(NamedTuple):
     def fill(self, row: np.ndarray, parts: list[np.ndarray]) -> bool:
         """False if a value is missing or overflows, which is for the long way to settle."""
         # Near 0, rounding before centring loses little, and NumPy does it in half the time.
-        is_near = abs(self.centre) * self.factor < 16
+        rounds_first = row.dtype == np.float32 and abs(self.centre) * self.factor < 16
         start = 0
         for part in parts:
             own, start = row[start : start + len(part)], start + len(part)
-            if is_near and row.dtype == np.float32:
+            if rounds_first:
                 own[:] = part
-                own -= self.centre
             else:
                 np.subtract(part, self.centre, out=own, dtype=np.float64)
+        if rounds_first and self.centre:
+            row -= self.centre
         if self.factor != 1:
             row *= self.factor
         return math.isfinite(row @ row)
