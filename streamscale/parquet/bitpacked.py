@@ -11,12 +11,11 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from streamscale.core import arrays
 from streamscale.parquet import structs as s
 from streamscale.parquet.damage import Damaged, decoded
-from streamscale.parquet.outline import Outline
+from streamscale.parquet.outline import Outline, ParquetReader
 from streamscale.parquet.pages import Bytes, joined
 from streamscale.parquet.structs import encode, make
 
@@ -62,7 +61,7 @@ def decode_pages(
     chunks = [make(s.Chunk, offset=0, meta=meta)]
     group = encode(make(s.RowGroup, chunks=chunks, plain_size=size, rows=count))
     content = joined([s.MAGIC, *pages, _outline(physical_type).footer([group], count)])
-    reader = pq.ParquetReader()
+    reader = ParquetReader()
     reader.open(
         pa.BufferReader(content), pre_buffer=False, read_dictionary=[0] * as_dictionary or None
     )

@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from streamscale.core import limits
 from streamscale.core.errors import InputError
@@ -112,6 +111,8 @@ def footer_of(content: bytes | pa.Buffer) -> Footer:
 
 def outline_for(schema: pa.Schema) -> Outline:
     """How pyarrow stores a schema."""
+    import pyarrow.parquet as pq
+
     sink = pa.BufferOutputStream()
     pq.ParquetWriter(sink, schema).close()
     return footer_of(sink.getvalue()).outline

@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
@@ -72,6 +71,8 @@ class Splicer:
         self._values = 0
 
     def write(self, batch: pa.RecordBatch) -> None:
+        import pyarrow.parquet as pq
+
         if not batch.num_rows:
             return
         sink = pa.BufferOutputStream()

@@ -8,7 +8,10 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+
+# The class that pyarrow.parquet exports. That module also loads every object store's client, which
+# is a tenth of a small job's time.
+from pyarrow._parquet import ParquetReader
 
 from streamscale.core import limits
 from streamscale.core.arrays import DTYPES
@@ -223,7 +226,7 @@ class Outline:
         """pyarrow's reader, set to keep nothing that it has read and to verify checksums."""
         # Spark's INT96 holds microseconds, and dates that overflow nanoseconds.
         from_spark = any(key.startswith(b"org.apache.spark") for key in self.key_values)
-        reader = pq.ParquetReader()
+        reader = ParquetReader()
         with decoding():
             reader.open(
                 source,

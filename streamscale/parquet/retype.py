@@ -5,7 +5,9 @@ import binascii
 import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamscale.core.arrays import DTYPES
@@ -61,6 +63,20 @@ def _retyped_metadata(metadata: Mapping[bytes, bytes], types: Types) -> dict[byt
     return patched
 
 
+def _number_element(old: Any, dtype: np.dtype) -> bytes:
+    """A flat column's schema element, for numbers of another type."""
+    element = s.make(s.Element, name=old.name, repetition=old.repetition, field_id=old.field_id)
+    element.type, stored = s.STORED_NUMBERS[dtype]
+    if dtype.kind == "u" or dtype != stored:
+        is_signed = dtype.kind == "i"
+        element.converted_type = (
+            (s.INT_8 if is_signed else s.UINT_8) + dtype.itemsize.bit_length() - 1
+        )
+        integer = s.make(s.IntegerType, bits=8 * dtype.itemsize, is_signed=is_signed)
+        element.logical = s.make(s.Logical, type10=integer)
+    return s.encode(element)
+
+
 @lru_cache(maxsize=16)
 def retyped_outline(
     outline: Outline,
@@ -72,14 +88,9 @@ def retyped_outline(
     if b"fastparquet" in (tail.created_by or b""):
         # Under its name fastparquet assumes its own page layout, and misreads any other.
         tail.created_by = f"streamscale version {__version__}".encode()
-    columns = [outline.by_name[name] for name in types]
-    fields = []
-    for (name, kind), column in zip(new_types, columns, strict=True):
-        field_id = column.element.field_id
-        metadata = None if field_id is None else {"PARQUET:field_id": str(field_id)}
-        fields.append(pa.field(name, kind, column.element.repetition == s.OPTIONAL, metadata))
-    for column, element in zip(columns, outline_for(pa.schema(fields)).elements[1:], strict=True):
-        elements[column.position] = element
+    for name, kind in new_types:
+        column = outline.by_name[name]
+        elements[column.position] = _number_element(column.element, DTYPES[kind])
         if tail.column_orders:
             tail.column_orders[column.leaves.start] = s.make(s.ColumnOrder, by_type=s.Opaque())
 

@@ -12,7 +12,7 @@ from streamscale.parquet.pages import Bytes, Unsupported
 from streamscale.parquet.unpacking import unpack_strings
 
 _NUMBERS = {s.INT32: "<i4", s.INT64: "<i8", s.FLOAT: "<f4", s.DOUBLE: "<f8"}
-_UNSIGNED, _DECIMAL = range(11, 15), 5  # converted types
+_UNSIGNED, _DECIMAL = range(s.UINT_8, s.INT_8), 5  # converted types
 _BYTEWISE_CONVERTED = (None, 0, 4, 19, 20)  # none, UTF8, ENUM, JSON, BSON
 _BYTEWISE_LOGICAL = {"type1", "type4", "type12", "type13", "type14"}  # the same, and UUID
 _BOUND_BYTES = 1024

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from io import BytesIO
 from typing import Any
 
+import numpy as np
 from thrift.protocol import fastbinary
 from thrift.Thrift import TException, TType
 
@@ -19,6 +20,15 @@ from streamscale.parquet.damage import Damaged
 MAGIC = b"PAR1"
 BOOLEAN, INT32, INT64, INT96, FLOAT, DOUBLE, BYTES, FIXED_BYTES = range(8)  # physical types
 WIDTHS = {INT32: 4, INT64: 8, INT96: 12, FLOAT: 4, DOUBLE: 8}  # in bytes
+# The physical type and the stored form of each NumPy type that a map may give.
+STORED_NUMBERS = {
+    **dict.fromkeys(map(np.dtype, ("i1", "i2", "i4")), (INT32, np.dtype("<i4"))),
+    **dict.fromkeys(map(np.dtype, ("u1", "u2", "u4")), (INT32, np.dtype("<u4"))),
+    **{np.dtype(name): (INT64, np.dtype(name)) for name in ("<i8", "<u8")},
+    np.dtype("<f4"): (FLOAT, np.dtype("<f4")),
+    np.dtype("<f8"): (DOUBLE, np.dtype("<f8")),
+}
+UINT_8, INT_8 = 11, 15  # converted types, each followed by those of 16, 32 and 64 bits
 REQUIRED, OPTIONAL = 0, 1
 PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
 DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
@@ -101,10 +111,11 @@ RowGroupBrief = _struct(plain_size=(2, _I64), rows=(3, _I64))
 # Only for reading: these sizes would go stale in a chunk that changes.
 _Unencoded = _struct(unencoded=(16, _struct(text_bytes=(1, _I64))))
 RowGroupSizes = _struct(chunks=(1, _list(_struct(meta=(3, _Unencoded)))))
+IntegerType = _struct(bits=(1, (TType.BYTE, None)), is_signed=(2, _BOOL))
 # Enough to tell logical types apart. Elements that have one are copied as bytes.
 Logical = _struct(
     time=(7, _struct(is_utc=(1, _BOOL))),
-    **{f"type{n}": (n, Opaque) for n in range(1, 32) if n != 7},
+    **{f"type{n}": (n, IntegerType if n == 10 else Opaque) for n in range(1, 32) if n != 7},
 )
 Element = _struct(
     type=(1, _I32),

@@ -1,30 +1,44 @@
 """Divides a table into its training and its test side."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from streamscale.core.errors import InputError
 from streamscale.engine.sides import SIDES, Division, divide
 from streamscale.options import SplitOptions, WriteOptions
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.rewrite import write_rewritten
+from streamscale.sources.draws import ByRow
 from streamscale.sources.mark import PastSplit
-from streamscale.sources.resplit import next_turn
 from streamscale.sources.row_numbers import numbered
-from streamscale.sources.sides import ByKey, ByRow, side_rule
 from streamscale.sources.snapshot import Snapshot
 from streamscale.storage.documents import digest
+
+if TYPE_CHECKING:  # the module imports pyarrow.compute, which is slow
+    from streamscale.sources.sides import Rule
+
+
+def _divided(snapshot: Snapshot, splitting: SplitOptions, job: Job) -> Division:
+    def by(rule: "Rule", *splits: PastSplit) -> Division:
+        marked = replace(snapshot, mark=snapshot.mark.after(splits)) if splits else snapshot
+        return divide(marked, rule, job.scratch(), job.executor)
+
+    if splitting.test_fraction and splitting.key is None:
+        snapshot = numbered(snapshot, job.sources[0].files, job.executor)
+        seed, turn = splitting.split_seed or 0, snapshot.mark.unkeyed_splits
+        return by(ByRow(splitting.test_fraction, seed), PastSplit(None, seed, turn))
+    from streamscale.sources.resplit import next_turn
+    from streamscale.sources.sides import ByKey, column_rule
+
+    if isinstance(rule := column_rule(snapshot, splitting), ByKey):
+        turn = next_turn(snapshot, rule, job.executor)
+        return by(replace(rule, turn=turn), PastSplit(rule.column, rule.seed, turn))
+    return by(rule)
 
 
 def split_snapshot(snapshot: Snapshot, splitting: SplitOptions, job: Job) -> Division:
     """Decide each row's side. No row is copied."""
-    rule, mark = side_rule(snapshot, splitting), snapshot.mark
-    if isinstance(rule, ByKey):
-        rule = replace(rule, turn=next_turn(snapshot, rule, job.executor))
-        mark = mark.after([PastSplit(rule.column, rule.seed, rule.turn)])
-    elif isinstance(rule, ByRow):
-        snapshot = numbered(snapshot, job.sources[0].files, job.executor)
-        mark = mark.after([PastSplit(None, rule.seed, mark.unkeyed_splits)])
-    whole, *sides = divide(replace(snapshot, mark=mark), rule, job.scratch(), job.executor)
+    whole, *sides = _divided(snapshot, splitting, job)
     for name, side in zip(SIDES, sides, strict=True):
         if not side.rows:
             option = "--test-from" if splitting.test_from else "--test-fraction"

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from streamscale.core.errors import InputError
 from streamscale.executors.base import Executor
+from streamscale.sources.draws import draws
 from streamscale.sources.mark import Mark
-from streamscale.sources.sides import ByKey, distinct_hashes, draws
+from streamscale.sources.sides import ByKey, distinct_hashes
 from streamscale.sources.snapshot import Piece, Snapshot
 
 _SAMPLE_TASKS, _SAMPLE_KEYS = 16, 1 << 16

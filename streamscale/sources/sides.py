@@ -1,8 +1,4 @@
-"""Decides which rows are test rows. Stored splits rely on the hashes here never changing.
-
-A rule needs only one column, or only the rows' numbers, so it can be asked before any other
-column is read.
-"""
+"""Decides by a column which rows are test rows. Stored splits rely on its hash never changing."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,35 +11,12 @@ from streamscale.core import arrays
 from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.options import SplitOptions
 from streamscale.parquet import int96
+from streamscale.sources.draws import GOLDEN, ByRow, draws, is_below, mixed
 from streamscale.sources.identity import spelled, spelled_times
 from streamscale.sources.snapshot import Snapshot
 
-_GOLDEN = 0x9E3779B97F4A7C15
 _TIME = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?) ?"
 _OFFSET = r"(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
-
-
-def _mixed(numbers: np.ndarray) -> np.ndarray:
-    """Apply the finalizer of SplitMix64 (Steele, Lea and Flood) in place."""
-    spare = numbers >> 30
-    numbers ^= spare
-    numbers *= np.uint64(0xBF58476D1CE4E5B9)
-    numbers ^= np.right_shift(numbers, 27, out=spare)
-    numbers *= np.uint64(0x94D049BB133111EB)
-    numbers ^= np.right_shift(numbers, 31, out=spare)
-    return numbers
-
-
-def draws(numbers: np.ndarray, seed: int, turn: int = 0) -> np.ndarray:
-    """A uniform 64-bit draw for each number. Other seeds and turns give independent draws."""
-    salt = _mixed(np.array([(seed + 1) * _GOLDEN % 2**64], np.uint64))
-    for _ in range(turn):
-        salt = _mixed(salt + np.uint64(_GOLDEN))
-    return _mixed(numbers + salt)
-
-
-def _is_below(drawn: np.ndarray, fraction: float) -> np.ndarray:
-    return drawn < np.uint64(int(fraction * 2**64))
 
 
 def _is_int96(values: pa.Array, kind: pa.DataType) -> bool:
@@ -67,8 +40,8 @@ def distinct_hashes(keys: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.n
     distinct = spelled(encoded.dictionary)
     starts, content = arrays.string_bytes(distinct)
     places = np.arange(starts[0], starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
-    terms = _mixed(
-        (places << 8 | content[starts[0] : starts[-1]]).astype(np.uint64) + np.uint64(_GOLDEN)
+    terms = mixed(
+        (places << 8 | content[starts[0] : starts[-1]]).astype(np.uint64) + np.uint64(GOLDEN)
     )
     sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])[starts - starts[0]]
     missing = np.uint64(1)
@@ -81,20 +54,6 @@ def distinct_hashes(keys: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.n
 
 
 @dataclass(frozen=True)
-class ByRow:
-    fraction: float
-    seed: int
-    column: None = None
-
-    def is_test(self, first_number: int, rows: int) -> np.ndarray:
-        """Which of these consecutively numbered rows are test rows."""
-        numbers = np.arange(rows, dtype=np.uint64)
-        numbers += np.uint64(first_number % 2**64)
-        numbers *= np.uint64(_GOLDEN)
-        return _is_below(draws(numbers, self.seed), self.fraction)
-
-
-@dataclass(frozen=True)
 class ByKey:
     column: str
     kind: pa.DataType
@@ -104,7 +63,7 @@ class ByKey:
 
     def is_test(self, values: pa.Array) -> np.ndarray:
         hashes, places = distinct_hashes(values, self.kind)
-        return _is_below(draws(hashes, self.seed, self.turn), self.fraction).take(places)
+        return is_below(draws(hashes, self.seed, self.turn), self.fraction).take(places)
 
 
 @dataclass(frozen=True)
@@ -170,16 +129,15 @@ def _start(text: str, kind: pa.DataType) -> Any:
     return value.cast(kinds[-1])[0]
 
 
-def side_rule(snapshot: Snapshot, splitting: SplitOptions) -> Rule:
-    """The rule for rows that were never split before."""
+def column_rule(snapshot: Snapshot, splitting: SplitOptions) -> ByKey | FromValue:
+    """The rule of --key or --test-from, for rows that were never split before."""
     fraction, seed, key = splitting.test_fraction or 0.0, splitting.split_seed or 0, splitting.key
     if key is not None:
         kind = snapshot.select([key])[0].type
         if pa.types.is_nested(getattr(kind, "storage_type", kind)):
             raise SchemaError(f"--key {key} is a nested column. Use a flat one.")
         return ByKey(key, kind, fraction, seed)
-    if splitting.test_from is None:
-        return ByRow(fraction, seed)
+    assert splitting.test_from is not None
     name, _, text = splitting.test_from.rpartition("=")
     kind = arrays.plain_type(snapshot.select([name])[0].type)
     try:

@@ -29,9 +29,10 @@ from streamscale.parquet.metadata import SPARK_SCHEMA
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.rewrite import write_rewritten
 from streamscale.publish.target import Target
+from streamscale.sources.draws import ByRow
 from streamscale.sources.mark import Mark
 from streamscale.sources.needs import Needs
-from streamscale.sources.sides import ByKey, ByRow
+from streamscale.sources.sides import ByKey
 from streamscale.sources.source import Source
 
 
