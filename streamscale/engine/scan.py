@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ from streamscale.sources.snapshot import Piece, Snapshot, runs
 State = TypeVar("State")
 
 _PAGES, _ROWS = Choice("pages", "long row groups"), Choice("rows", "columns are used together")
+_FOLDERS = attrgetter("folders")
 _OPEN_FILES = 8  # by one task
 _UNREADABLE = Choice("stream", "not stored as plain numbers")
 
@@ -201,6 +203,10 @@ def _merge(
     return Folded(one.rows + other.rows, columns)
 
 
+def _joined(bands: list[Folded[State]]) -> Folded[State]:
+    return Folded(bands[0].rows, {n: s for band in bands for n, s in band.columns.items()})
+
+
 def scan_columns(
     plan: ScanPlan, reducer: ColumnReducer[State], executor: Executor, stage: str
 ) -> Folded[State]:
@@ -208,11 +214,38 @@ def scan_columns(
     if not plan.reduce_lazily and not (plan.tasks and len(plan.schema)):
         rows = sum(piece.rows for task in plan.tasks for piece in task.pieces)
         return Folded(rows, {name: reducer.chunk(name, iter(())) for name in plan.schema.names})
-
-    def join(bands: list[Folded[State]]) -> Folded[State]:
-        return Folded(bands[0].rows, {n: s for band in bands for n, s in band.columns.items()})
-
     fold, merge = partial(_fold_columns, reducer), partial(_merge, reducer)
+    return _run(plan, fold, _joined, merge, executor, stage)
+
+
+def _fold_folders(
+    reducer_of: Callable[[str], ColumnReducer[State]], plan: ScanPlan, task: ScanTask
+) -> dict[str, Folded[State]]:
+    shares = groupby(sorted(task.pieces, key=_FOLDERS), _FOLDERS)
+    return {f: _fold_columns(reducer_of(f), plan, task._replace(pieces=[*p])) for f, p in shares}
+
+
+def _merge_folders(
+    reducer_of: Callable[[str], ColumnReducer[State]],
+    one: dict[str, Folded[State]],
+    other: dict[str, Folded[State]],
+) -> dict[str, Folded[State]]:
+    shared = {f: _merge(reducer_of(f), one[f], other[f]) for f in other if f in one}
+    return one | other | shared
+
+
+def scan_folders(
+    plan: ScanPlan,
+    reducer_of: Callable[[str], ColumnReducer[State]],
+    executor: Executor,
+    stage: str,
+) -> dict[str, Folded[State]]:
+    """As `scan_columns`, for the rows under each set of key=value folders. There must be some."""
+
+    def join(bands: list[dict[str, Folded[State]]]) -> dict[str, Folded[State]]:
+        return {folders: _joined([band[folders] for band in bands]) for folders in bands[0]}
+
+    fold, merge = partial(_fold_folders, reducer_of), partial(_merge_folders, reducer_of)
     return _run(plan, fold, join, merge, executor, stage)
 
 
