@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from inspect import Parameter, Signature, cleandoc, signature
 from typing import Any, get_args
 
 from streamscale.core.errors import StreamscaleError, UsageError, suggestion
 from streamscale.core.spelling import CHOICES, SWITCHES
+from streamscale.executors.processes import head_start
 from streamscale.options import SHARED, flag
 from streamscale.options.declaration import Option
 from streamscale.options.typecheck import Params, Result, checked, conformed
 
+_PLACEMENT = ("workers", "memory", "scheduler", "client")  # any of which may rule a worker out
 OPTIONS: dict[str, dict[str, Option]] = {}  # all that each public function takes, by their names
 
 
@@ -34,12 +36,16 @@ def public(function: Callable[Params, Result]) -> Callable[Params, Result]:
                 given[name] = value
             elif value is not None:
                 given[name] = conformed(name, value, shared[name].type)
+        is_verbose, data = given.get("verbose"), args[0] if args else given.get("data")
+        may_spawn = "workers" in shared and isinstance(data, str | os.PathLike | tuple)
         try:
-            if not given.get("verbose"):
-                return strict(*args, **given)
-            with _logging():
+            with ExitStack() as stack:
+                if is_verbose:
+                    stack.enter_context(_logging())
+                if may_spawn and given.keys().isdisjoint(_PLACEMENT):
+                    stack.enter_context(head_start())
                 result = strict(*args, **given)
-            return _logged(result) if isinstance(result, Iterator) else result
+            return _logged(result) if is_verbose and isinstance(result, Iterator) else result
         except StreamscaleError as error:
             error.paths = list(_paths_like_flags([*args, *keywords.values()]))
             raise

@@ -162,9 +162,7 @@ class ClusterExecutor(Executor):
             for _ in range(workers):
                 process = SpawnedWorker()
                 self._processes.append(process)
-                self._cleanup.callback(process.close_pipes)
-                self._cleanup.callback(process.wait)
-                self._cleanup.callback(process.kill)
+                self._cleanup.callback(process.end)
             cluster = distributed.LocalCluster(
                 n_workers=0,
                 host="127.0.0.1",

@@ -7,7 +7,7 @@ can the conditions inside `concurrent.futures`.
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -19,8 +19,8 @@ from streamscale.executors.processes import (
     Worker,
     can_fork,
     cannot_start,
-    import_all,
     reuse_freed_memory,
+    spawn,
 )
 
 _STOP_SECONDS = 10  # for a task on a thread to notice that it is cancelled
@@ -57,12 +57,10 @@ class _Future:
             return result
 
 
-def _run_slot(
-    waiting: SimpleQueue[_Future | None], worker: Worker | None, preload: Sequence[str]
-) -> None:
+def _run_slot(waiting: SimpleQueue[_Future | None], worker: Worker | None) -> None:
     if isinstance(worker, SpawnedWorker):
         try:
-            worker.call(import_all, preload)
+            worker.call(bool, None)
         except Exception:  # as where Python is embedded, and sys.executable is another program
             worker = None
     if worker is None:
@@ -76,13 +74,11 @@ def _run_slot(
 class LocalExecutor(Executor):
     """With `processes`, workers are forked if `may_fork` and that is safe, or else spawned.
 
-    A spawned worker takes no task until it has imported the modules in `preload`. The first slot
-    then runs its tasks in this process, so that the job does not wait for that.
+    A spawned worker takes no task until it has started. The first slot then runs its tasks in this
+    process, so that the job does not wait for that.
     """
 
-    def __init__(
-        self, slots: int, processes: bool, may_fork: bool = True, preload: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, slots: int, processes: bool, may_fork: bool = True) -> None:
         self.slots, self.shares_objects = slots, not processes
         self._waiting: SimpleQueue[_Future | None] = SimpleQueue()
         self._futures: weakref.WeakSet[_Future] = weakref.WeakSet()
@@ -95,17 +91,17 @@ class LocalExecutor(Executor):
                     self.workers.append(ForkedWorker(self.workers))
             elif processes:
                 for _ in range(slots - 1):
-                    self.workers.append(SpawnedWorker())
-            self._start_threads(preload)
+                    self.workers.append(spawn())
+            self._start_threads()
         except BaseException as error:
             self.close()
             if isinstance(error, OSError | RuntimeError):
                 raise cannot_start(slots, error) from None
             raise
 
-    def _start_threads(self, preload: Sequence[str] = ()) -> None:
+    def _start_threads(self) -> None:
         for worker in [None] * (self.slots - len(self.workers)) + self.workers:
-            arguments = (self._waiting, worker, preload)
+            arguments = (self._waiting, worker)
             thread = threading.Thread(None, _run_slot, "streamscale", arguments, daemon=True)
             thread.start()
             self._threads.append(thread)
@@ -120,9 +116,8 @@ class LocalExecutor(Executor):
         self._waiting.get()
         kept = 0 if slots == 1 else max(0, len(self.workers) - (self.slots - slots))
         while len(self.workers) > kept:
-            self.workers[-1].kill()
-            self.workers[-1].wait()
-            self.workers.pop().close_pipes()
+            self.workers[-1].end()
+            self.workers.pop()
         self.slots, self._threads = slots, []
         self._start_threads()
 

@@ -4,6 +4,7 @@ The usual pools share one queue and its lock among all workers, so a worker that
 it writes blocks the others for ever. Here a death on either side is the end of a pipe.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -11,8 +12,9 @@ import sys
 import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from queue import SimpleQueue
@@ -24,6 +26,8 @@ from streamscale.core.limits import MB
 _LENGTH_BYTES = 8
 # Unlike multiprocessing, this never runs the caller's script again, so that needs no guard.
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve_stdio()"
+_TASK_MODULES = ("streamscale.engine.tables", "streamscale.transforms.scaler")  # and their imports
+_early: ContextVar[list["SpawnedWorker"]] = ContextVar("early")
 
 
 def can_fork() -> bool:
@@ -94,12 +98,12 @@ def serve_stdio() -> NoReturn:
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
-    _serve(requests, replies)
-
-
-def import_all(modules: Sequence[str]) -> None:
-    for module in modules:
+    gc.disable()  # imports leave no garbage to look for
+    for module in _TASK_MODULES:
         import_module(module)
+    gc.freeze()
+    gc.enable()
+    _serve(requests, replies)
 
 
 class Worker(ABC):
@@ -135,6 +139,11 @@ class Worker(ABC):
     def wait(self) -> None:
         """Wait for the process to end."""
 
+    def end(self) -> None:
+        self.kill()
+        self.wait()
+        self.close_pipes()
+
     def close_pipes(self) -> None:
         for pipe in (self.requests, self.replies):
             with suppress(OSError):
@@ -167,6 +176,28 @@ class SpawnedWorker(Worker):
 
     def wait(self) -> None:
         self.process.wait()
+
+
+def spawn() -> SpawnedWorker:
+    return early.pop() if (early := _early.get([])) else SpawnedWorker()
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Spawn a worker for the job inside, if this process too has yet to import what tasks need.
+
+    The two then import at the same time. Whether the job is worth a worker is known only later.
+    """
+    token = _early.set(early := [])
+    try:
+        if _TASK_MODULES[-1] not in sys.modules and not can_fork():
+            with suppress(OSError):
+                early.append(SpawnedWorker())
+        yield
+    finally:
+        _early.reset(token)
+        for unused in early:
+            unused.end()
 
 
 class ForkedWorker(Worker):

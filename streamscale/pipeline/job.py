@@ -1,7 +1,6 @@
 """What every job sets up around its passes: guards, workers, scratch space and a workspace."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -31,7 +30,6 @@ from streamscale.storage.temporary import is_abandoned, is_temporary, temporary_
 # With less input than this, in bytes and in files, processes cost more than sharing the GIL.
 _FORKED_INPUT = (8 * MB, 64)
 _SPAWNED_INPUT = (64 * MB, 256)
-_TASK_PACKAGES = ("streamscale.engine", "streamscale.statistics", "streamscale.transforms")
 
 
 @dataclass
@@ -154,8 +152,7 @@ class Job:
             self._worker = Demand(task=resources.INTERPRETER_BYTES)
         wanted = running.workers or resources.available_cores()
         slots = resources.fitting_slots(wanted, self._budget, self._usual + self._worker)
-        preload = [name for name in list(sys.modules) if name.startswith(_TASK_PACKAGES)]
-        return LocalExecutor(slots, pays and slots > 1, forks, preload)
+        return LocalExecutor(slots, pays and slots > 1, forks)
 
     @property
     def _budget(self) -> int | None:

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -114,6 +115,24 @@ def test_a_large_job_beside_other_threads_uses_processes(monkeypatch):
     finally:
         done.set()
     assert seen and not any(map(psutil.pid_exists, seen))
+
+
+@pytest.mark.parametrize("least_bytes", [0, 10**9], ids=["used", "unused"])
+def test_a_first_job_spawns_one_worker_early_and_leaves_none(least_bytes):
+    program = f"""
+import os, sys, psutil, streamscale
+from streamscale.executors import processes
+del os.fork
+start, early = processes.SpawnedWorker.__init__, []
+def noted(worker):
+    early.append("pyarrow" not in sys.modules)
+    start(worker)
+    from streamscale.pipeline import job
+    job._SPAWNED_INPUT, job.resources.available_cores = ({least_bytes}, 256), lambda: 2
+processes.SpawnedWorker.__init__ = noted
+print(streamscale.fit("in.parquet").rows, early, psutil.Process().children())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"100000 [True] []\n"
 
 
 def test_tasks_run_here_if_no_interpreter_starts(monkeypatch):
