@@ -17,14 +17,14 @@ from streamscale.parquet.pages import LEVELS
 from streamscale.parquet.restore import FooterTrap, Original, restored_footer
 from streamscale.parquet.structs import MAGIC
 
-_SAMPLE = 4096
+SAMPLE = 4096
 
 
 def repeats(column: pa.Array) -> bool:
     """Whether a dictionary is worth trying. On distinct numbers it triples the time for nothing."""
     if column.type not in arrays.DTYPES:
         return True
-    sample = np.sort(arrays.present(column[:_SAMPLE]))
+    sample = np.sort(arrays.present(column[:SAMPLE]))
     return bool(np.count_nonzero(sample[1:] == sample[:-1]) >= 0.02 * len(sample))
 
 
@@ -69,26 +69,28 @@ class BatchWriter:
         if self._waiting_bytes >= self._group_bytes:
             self._flush()
 
+    def _open(self) -> Any:
+        first = self._waiting[0].columns if self._waiting and self._compression else []
+        names = zip(self._schema.names, first, strict=False)
+        original = self._original or Original()
+        return pq.ParquetWriter(
+            self._trap if self._original else self._sink,
+            self._schema,
+            compression=self._compression or "none",
+            compression_level=LEVELS.get(self._compression or ""),
+            use_dictionary=[
+                name for name, column in names if name not in original.plain and repeats(column)
+            ],
+            write_statistics=self._statistics,
+            data_page_version="1.0",  # fastparquet fails on some V2 pages with nulls
+            store_schema=self._original is None,
+            store_decimal_as_integer=any(
+                column.has_integer_decimals for column in original.columns.values()
+            ),
+        )
+
     def _flush(self) -> None:
-        if self._writer is None:
-            first = self._waiting[0].columns if self._waiting and self._compression else []
-            names = zip(self._schema.names, first, strict=False)
-            original = self._original or Original()
-            self._writer = pq.ParquetWriter(
-                self._trap if self._original else self._sink,
-                self._schema,
-                compression=self._compression or "none",
-                compression_level=LEVELS.get(self._compression or ""),
-                use_dictionary=[
-                    name for name, column in names if name not in original.plain and repeats(column)
-                ],
-                write_statistics=self._statistics,
-                data_page_version="1.0",  # fastparquet fails on some V2 pages with nulls
-                store_schema=self._original is None,
-                store_decimal_as_integer=any(
-                    column.has_integer_decimals for column in original.columns.values()
-                ),
-            )
+        self._writer = self._writer or self._open()
         if self._waiting:
             table = pa.Table.from_batches(self._waiting, self._schema)
             self._writer.write_table(table, row_group_size=table.num_rows)

@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from streamscale.core import limits
 from streamscale.core.errors import InputError
@@ -21,6 +22,7 @@ from streamscale.sources.csv.spelling import Spelling, trimmed
 from streamscale.sources.needs import Needs
 from streamscale.storage import Entry
 
+SPARE = ""  # the cell after a closing delimiter; no column has this name
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 50  # at least, however wide the file
 
@@ -35,6 +37,15 @@ class Layout:
     is_as_written: bool  # it starts as our output does, so no spreadsheet saved it
     quotes_mean_text: bool  # so "" is empty text, and no missing number
     is_quoting_checked: bool  # against the whole file, and not the first lines alone
+
+    @cached_property
+    def cell_names(self) -> list[str]:
+        return [plan.name for plan in self.columns] + [SPARE] * self.has_spare_cell
+
+    @cached_property
+    def usual_point(self) -> str:
+        """The decimal mark of the first column that has one."""
+        return next((plan.point for plan in self.columns if plan.point), ".")
 
 
 def not_utf8(label: str, line: int) -> InputError:

@@ -9,9 +9,9 @@ import pyarrow.csv as pacsv
 
 from streamscale.core import arrays, limits
 from streamscale.core.errors import InputError
-from streamscale.parquet.encode import BatchWriter
+from streamscale.parquet.flat import FlatWriter
 from streamscale.sources.csv.columns import TYPES, BadCell, ColumnPlan
-from streamscale.sources.csv.layout import Layout, cell_error, not_utf8
+from streamscale.sources.csv.layout import SPARE, Layout, cell_error, not_utf8
 from streamscale.sources.csv.quoting import swallowed_rows
 from streamscale.sources.csv.records import BrokenRecord
 from streamscale.sources.csv.spelling import Spelling, trimmed
@@ -19,7 +19,6 @@ from streamscale.storage import Entry, Location
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 _GROUP_BYTES = 24 * limits.MB  # both passes pay for each column chunk, so they should be few
-_SPARE = ""  # the cell after a closing delimiter; no column has this name
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def _write(
     schema = pa.schema([(plan.name, TYPES[plan.kind]) for plan in layout.columns])
     with (
         task.target.writer() as file,
-        BatchWriter(file, schema, compression, group_bytes=_GROUP_BYTES) as writer,
+        FlatWriter(file, schema, compression, group_bytes=_GROUP_BYTES) as writer,
     ):
         for offset, block in layout.records.blocks(start, task.stop):
             start = offset + len(block)
@@ -127,7 +126,8 @@ def _direct_types(block: bytes, layout: Layout, spelling: Spelling) -> dict[str,
     tidy = (
         [] if spelling.reading.missing else [plan for plan in layout.columns if not plan.is_untidy]
     )
-    types = {plan.name: pa.float64() for plan in tidy if plan.kind == "float" and plan.point == "."}
+    point = layout.usual_point
+    types = {p.name: pa.float64() for p in tidy if p.kind == "float" and p.point == point}
     integers = [plan.name for plan in tidy if plan.kind == "integer"]
     if integers and not _may_hold_codes(block, layout.records.delimiter):
         types |= dict.fromkeys(integers, pa.int64())
@@ -135,8 +135,7 @@ def _direct_types(block: bytes, layout: Layout, spelling: Spelling) -> dict[str,
 
 
 def _read(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Table:
-    names = [plan.name for plan in layout.columns] + [_SPARE] * layout.has_spare_cell
-    dialect = layout.records.dialect
+    names, dialect = layout.cell_names, layout.records.dialect
     block = dialect.escaped(block)
 
     def skip_blank(row: Any) -> str:
@@ -153,6 +152,7 @@ def _read(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tab
         ),
         pacsv.ConvertOptions(
             check_utf8=False,
+            decimal_point=layout.usual_point,
             column_types=dict.fromkeys(names, pa.string()) | types,
             null_values=[""],
             strings_can_be_null=True,
@@ -181,7 +181,7 @@ def _cells(block: bytes, layout: Layout, spelling: Spelling) -> list[pa.Array]:
     if layout.has_spare_cell:
         for cell in filter(None, map(trimmed, columns.pop().drop_null().to_pylist())):
             raise BadCell(
-                _SPARE, cell, "lies past the header's last name. Give the header a name for it"
+                SPARE, cell, "lies past the header's last name. Give the header a name for it"
             )
     return columns
 
@@ -251,7 +251,7 @@ def _explain(layout: Layout, offset: int, block: bytes, trouble: Exception) -> I
         rows = list(layout.records.dialect.rows(block.decode()))
     except UnicodeDecodeError as error:
         return not_utf8(label, first_line + block.count(layout.records.newline, 0, error.start))
-    names = [plan.name for plan in layout.columns] + [_SPARE] * layout.has_spare_cell
+    names = layout.cell_names
     if isinstance(trouble, BadCell):
         return cell_error(label, rows, first_line, names.index(trouble.column), trouble)
     for line, _, cells in rows:

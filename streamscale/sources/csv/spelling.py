@@ -40,6 +40,7 @@ _SPECIAL = r"(?i:nan|inf|infinity)"
 _SPACERS = " \u00a0\u202f'\u2019"
 # Leading zeros, more digits than an integer holds, or a telephone number.
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{19,}|\+[0-9]{9,}")
+_FRACTION = re.compile(r"-?[0-9]+\.(?![0-9]{3}$|0$)[0-9]+").fullmatch  # not 1.234, nor 7.0
 
 
 def affix_patterns(before: str, after: str) -> tuple[str, str]:
@@ -102,10 +103,13 @@ class Spelling:
         return f"^(?:[-+\u2212]?(?:{number}|{_SPECIAL})|[(]{number}[)]|{number}-)$"
 
     def examine(self, cells: Iterable[str], affixes: Affixes = "none") -> "Evidence":
-        found = Evidence()
+        found, has_fraction = Evidence(), False
         points = [self.point] if self.point else [".", ","]
         patterns = [(point, re.compile(self.pattern(point)).match) for point in points]
         for typed, count in Counter(cells).items():
+            if has_fraction and _FRACTION(typed) and typed not in self.missing:
+                found.numbers += count  # and it shows nothing new
+                continue
             cell = shown = trimmed(typed) if '"' in typed else typed.strip(PADDING)
             if cell.lower() in self.missing:
                 found.is_untidy |= typed != ""
@@ -136,6 +140,7 @@ class Spelling:
                     found.ambiguous.setdefault("," if "," in cell else ".", shown)
             found.is_whole &= cell.strip("()-").isdigit()
             found.is_integral &= cell.removesuffix(".0").removesuffix(",0").isdigit()
+            has_fraction |= fitting == ["."] and _FRACTION(typed) is not None
         return found
 
 
