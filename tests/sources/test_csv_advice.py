@@ -22,6 +22,7 @@ OPTIONS = {
     "euros": ("a,b\n1,€1.200\n2,€35\n", "[--thousands '.']", {"b": [1200, 35]}),
     "no header": ("1,2\n3,4\n", "add [--no-header]", {"x0": [1, 3]}),
     "numbers as names": ("1,2\n3,4\n5,7\n", "add [--header]", {"1": [3, 5]}),
+    "dashes are data": ("a,b\n-,-\n1,2\n3,4\n", "add [--header]", {"a": [None, 1, 3]}),
     "cp1252": ("a,b\n1,é\n2,e\n".encode("cp1252"), "[--encoding cp1252]", {"b": ["é", "e"]}),
     "late cp1252": (
         (LONG.replace("2", "e") + "2,é\n").encode("cp1252"),
@@ -70,6 +71,22 @@ DEEDS = {
     ),
     "short row": ("a,b\n1,2\n2\n3,5\n", "Mend or remove the line", ("\n2\n", "\n2,\n"), A),
     "totals": ("n,a\np,1\nq,2\nr,3\nTotal,6\n", "Remove that line", ("Total,6\n", ""), A),
+    "totals, further right": ("a,n\n1,p\n2,q\n3,r\n,Sum\n", "Remove that", (",Sum\n", ""), A),
+    "no units": ("n,a\n,-\np,1\nq,2\nr,3\n", "line 2.*units.*Remove that", (",-\n", ""), A),
+    "units": ("n,a,b\nUTC,kg,m\np,1,4\nq,2,5\nr,3,7\n", "units.*Remove", ("UTC,kg,m\n", ""), A),
+    "rule": ("n;a\n---;----\np;1\nq;2\nr;3\n", "a rule.*Remove that", ("---;----\n", ""), A),
+    "serial dates": (
+        "a,OrderDate\n1,45294\n2,\n3,45303\n",
+        "line 2, column 'OrderDate': '45294' may be .* 2024-01-03.*--exclude it",
+        ["--exclude", "OrderDate"],
+        {"OrderDate": [45294, None, 45303]},
+    ),
+    "serial times": (
+        "a;created_at\n1;45047,25\n2;45047,5\n",
+        "2023-05-01.*name it in --columns",
+        ["--columns", "a", "--columns", "created_at"],
+        {"created_at": [45047.25, 45047.5]},
+    ),
     "same name": ("a,a\n1,4\n2,5\n3,6\n", "Rename them", ("a,a", "a,b"), A),
     "open quote": (
         'a,b\n1,x\n2,"y\n3,z\n',
@@ -135,6 +152,21 @@ def test_what_an_error_asks_for_works(run, case):
     assert re.search(advice, run(content, status=1))
     result = run(content, *deed) if isinstance(deed, list) else run(content.replace(*deed))
     assert {name: result[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [",,\np,1,2", "NA,NA,NA\np,1,2", "o,-,-\np,1,2", ",-,5\np,1,2", ",-,-\np,1,-"],
+)
+def test_a_first_row_that_is_merely_missing_is_data(run, rows):
+    assert run(f"n,a,b\n{rows}\nq,2,3\nr,3,5\n")["a"] == [None, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "name", ["price", "sales_per_day", "units shipped", "PaidToDate", "update"]
+)
+def test_quantities_in_the_range_of_serial_dates_are_numbers(run, name):
+    assert run(f"{name},date\n45294,3\n45303,4\n") == {name: [45294, 45303], "date": [3, 4]}
 
 
 def test_a_wrong_encoding_is_put_right(run):

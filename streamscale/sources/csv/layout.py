@@ -16,6 +16,7 @@ from streamscale.sources.csv.header import (
     quoted_names_dialect,
     sniff_delimiter,
 )
+from streamscale.sources.csv.lookalikes import refuse_serial_dates, refuse_units_row
 from streamscale.sources.csv.quoting import find_quoting, is_standard
 from streamscale.sources.csv.records import Records
 from streamscale.sources.csv.spelling import Spelling, trimmed
@@ -103,11 +104,13 @@ def _plans(
     columns = []
     for index, (name, found) in enumerate(zip(header.names, header.evidence, strict=True)):
         plan = usual.for_job(name, needs)
+        cells = (row.cells[index] for row in header.data if len(row.cells) == width)
         if plan.affixes != "currency" and (found.words or any(found.units)):
-            cells = (row.cells[index] for row in header.data if len(row.cells) == width)
             found = spelling.examine(cells, plan.affixes)
         try:
-            columns.append(plan.informed(found))
+            columns.append(plan := plan.informed(found))
+            if plan.role == "expected" and plan.kind in ("integer", "float"):
+                refuse_serial_dates(name, cells, found.numbers)
         except BadCell as bad:
             raise cell_error(label, header.data, 1, index, bad) from None
     return tuple(columns)
@@ -152,6 +155,7 @@ def find_layout(
         return None
     spelling = Spelling(reading)
     header = find_header(text, rows, dialect, spelling, label)
+    refuse_units_row(header, spelling, label)
     start = offset_of(header.data_line)
     # Spreadsheets do not write a header as we do, so below one every row was meant.
     is_as_written = (

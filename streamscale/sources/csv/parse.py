@@ -12,12 +12,12 @@ from streamscale.core.errors import InputError
 from streamscale.parquet.flat import FlatWriter
 from streamscale.sources.csv.columns import TYPES, BadCell, ColumnPlan
 from streamscale.sources.csv.layout import SPARE, Layout, cell_error, not_utf8
+from streamscale.sources.csv.lookalikes import may_end_in_sum, totals_label
 from streamscale.sources.csv.quoting import swallowed_rows
 from streamscale.sources.csv.records import BrokenRecord
 from streamscale.sources.csv.spelling import Spelling, trimmed
 from streamscale.storage import Entry, Location
 
-_TOTALS = ("total", "totals", "grand total", "sum")
 _GROUP_BYTES = 24 * limits.MB  # both passes pay for each column chunk, so they should be few
 
 
@@ -188,24 +188,11 @@ def _cells(block: bytes, layout: Layout, spelling: Spelling) -> list[pa.Array]:
 
 def _refuse_totals(cells: list[pa.Array], layout: Layout, spelling: Spelling) -> None:
     """Refuse a spreadsheet's closing row of sums, which would pass for a record."""
-    first = cells[0]
-    last = (first[-1].as_py() or "") if len(first) > 2 and first.type == pa.string() else ""
-    if last.strip(" :").lower() in _TOTALS and first.to_pylist().count(last) == 1:
-        may_be_data = layout.is_as_written and layout.columns[0].kind == "text"
-        if may_be_data and not any(map(_may_end_in_sum, _typed(cells, layout, spelling))):
-            return
-        raise BadCell(
-            layout.columns[0].name, last.strip(), "looks like a row of totals. Remove that line"
-        )
-
-
-def _may_end_in_sum(column: pa.Array) -> bool:
-    """Whether the last value is at least the sum of those above it, which may be only some."""
-    if column.type not in arrays.DTYPES:
-        return False
-    values = arrays.with_nans(column).astype(float)
-    above = np.nansum(values[:-1])
-    return bool(above and values[-1] / above > 0.99)
+    if total := totals_label(cells):
+        plan, label = layout.columns[total[0]], total[1].strip()
+        may_be_data = layout.is_as_written and plan.kind == "text"
+        if not may_be_data or any(map(may_end_in_sum, _typed(cells, layout, spelling))):
+            raise BadCell(plan.name, label, "looks like a row of totals. Remove that line")
 
 
 def _typed(cells: list[pa.Array], layout: Layout, spelling: Spelling) -> list[pa.Array]:
