@@ -100,6 +100,7 @@ class Cases(ExitStack):
         for name, target in (("flights", "arr_delay"), ("clicks", "click")):
             yield "categories", f"encode {name}", partial(self.encode, name, target)
         yield "categories", "logistic on clicks", self.train_clicks
+        yield "categories", "logistic on clicks, one epoch", self.clicks_epoch
         yield from numbers.rows(self)
         for name in SHAPES:
             yield "shapes", name, lambda name=name: self.normalize(name)
@@ -306,11 +307,21 @@ class Cases(ExitStack):
         peer = python("polars_encode", data, self.out, target, module="categories")
         return Case([*ours, "-o", self.out], {"Polars": peer})
 
+    @cached_property
+    def clicks(self) -> Path:
+        """Encoded, with a fifth held out."""
+        options = "--encode", "ordinal", "--exclude", "click", "--test-fraction", "0.2"
+        return self.prepared("clicks", *options)
+
     def train_clicks(self) -> Case:
-        """Each trains on the same encoded rows, and gives its loss on a fifth that is held out."""
-        run = self.prepared(
-            "clicks", "--encode", "ordinal", "--exclude", "click", "--test-fraction", "0.2"
-        )
+        """With no options. Both minimize one J, with a ridge of 1/m, and give what they reach."""
+        peer = partial(python, module="categories")
+        peers = {"scikit-learn": peer("sklearn_optimum", self.clicks)}
+        return Case(peer("streamscale_optimum", self.clicks), peers)
+
+    def clicks_epoch(self) -> Case:
+        """To the test loss of Vowpal Wabbit's one pass. Each gives its own test loss."""
+        run = self.clicks
         peer = partial(python, module="categories")
         caches = generate(
             self.root,
@@ -318,10 +329,10 @@ class Cases(ExitStack):
             lambda to: subprocess.run(peer("vowpal_caches", run, to), check=True, cwd=SCRIPTS),
         )
         peers = {
-            "Vowpal Wabbit": peer("vowpal_clicks", caches, self.out),
-            "scikit-learn": peer("sklearn_clicks", run),
+            "Vowpal Wabbit": peer("vowpal_epoch", caches, self.out),
+            "scikit-learn": peer("sklearn_epoch", run),
         }
-        return Case(peer("streamscale_clicks", run), peers)
+        return Case(peer("streamscale_epoch", run), peers)
 
     def drift(self) -> Case:
         data, scaler = self.data("business"), self.prepared("business-6m") / "scaler.json"

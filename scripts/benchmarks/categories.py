@@ -5,9 +5,10 @@ python -m benchmarks.categories FUNCTION ARGUMENT...
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from benchmarks.contestants import Answer, files, polars_statistics, scan
+from benchmarks.contestants import Answer, files, polars_statistics, record_batches, scan, stored
 
 MOST_LEVELS = 100_000
 
@@ -47,29 +48,65 @@ def _encoded(folder: str) -> tuple[Any, Any, Any]:
     return dense, features.select(pl.selectors.integer()), frame["click"]
 
 
-def _sparse(folder: str, widths: Any = None) -> tuple[Any, Any, Any]:
+def _widths(run: str) -> dict[str, int]:
+    """The weights of each column: the numbers first, and then the encoded ones."""
+    transforms = stored(f"{run}/scaler.json")["transforms"]
+    numbers = {one: 1 for one in transforms if isinstance(one, str)}
+    return numbers | {
+        one["name"]: len(one["counts"]) for one in transforms if isinstance(one, dict)
+    }
+
+
+def _sparse(folder: str, widths: dict[str, int], dtype: str) -> Iterator[tuple[Any, Any]]:
+    """One-hot rows as sparse matrices with their labels, in parts that stay in the cache."""
     import numpy as np
     from scipy import sparse
 
-    dense, codes, labels = (part.to_numpy() for part in _encoded(folder))
-    widths = codes.max(axis=0) + 1 if widths is None else widths
-    starts = dense.shape[1] + np.cumsum([0, *widths], dtype=np.int32)
-    places = np.broadcast_to(np.arange(dense.shape[1], dtype=np.int32), dense.shape)
-    indices = np.hstack([places, np.minimum(codes, widths - 1) + starts[:-1]])
-    values = np.hstack([dense, np.ones(codes.shape)])
-    ends = np.arange(len(labels) + 1) * indices.shape[1]
-    shape = len(labels), starts[-1]
-    return sparse.csr_matrix((values.ravel(), indices.ravel(), ends), shape), labels, widths
+    names, dense = list(widths), list(widths.values()).count(1)
+    edges = np.cumsum([0, *widths.values()], dtype=np.int32)
+    for batch in record_batches(folder):
+        values = np.ones((len(batch), len(names)), dtype)
+        values[:, :dense] = batch.select(names[:dense]).to_tensor().to_numpy()
+        indices = np.tile(edges[:-1], (len(batch), 1))
+        indices[:, dense:] += batch.select(names[dense:]).to_tensor().to_numpy()
+        ends = np.arange(len(batch) + 1, dtype=np.int32) * len(names)
+        matrix = sparse.csr_array((values.ravel(), indices.ravel(), ends), (len(batch), edges[-1]))
+        yield matrix, batch["click"].to_numpy()
 
 
-def sklearn_clicks(run: str) -> Answer:
+def _log_loss(model: Any, parts: Iterable[tuple[Any, Any]]) -> float:
+    import numpy as np
+
+    margins = [model.decision_function(matrix) * (2 * labels - 1) for matrix, labels in parts]
+    return float(np.logaddexp(0, -np.concatenate(margins)).mean(dtype=float))
+
+
+def sklearn_optimum(run: str) -> Answer:
+    """Our J, to about 0.5%, by the solver that nears it soonest. The default takes far longer."""
+    import numpy as np
+    from scipy import sparse
     from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import log_loss
 
-    matrix, labels, widths = _sparse(f"{run}/train")
-    model = LogisticRegression(max_iter=1000).fit(matrix, labels)
-    matrix, labels, _ = _sparse(f"{run}/test", widths)
-    return {"loss": log_loss(labels, model.predict_proba(matrix))}
+    matrices, labels = zip(*_sparse(f"{run}/train", _widths(run), "f8"), strict=True)
+    matrices, labels = sparse.vstack(matrices), np.concatenate(labels)
+    model = LogisticRegression(solver="liblinear", dual=True, max_iter=16, random_state=0)
+    penalty = np.square(model.fit(matrices, labels).coef_).sum() / 2 / len(labels)
+    return {"loss": _log_loss(model, [(matrices, labels)]) + penalty}
+
+
+def sklearn_epoch(run: str) -> Answer:
+    """Averaged descent, with a rate and a penalty that were tuned on the test loss."""
+    from sklearn import config_context
+    from sklearn.linear_model import SGDClassifier
+
+    model = SGDClassifier(
+        "log_loss", alpha=1e-6, learning_rate="constant", eta0=0.02, average=True, shuffle=False
+    )
+    widths = _widths(run)
+    with config_context(assume_finite=True):
+        for matrix, labels in _sparse(f"{run}/train", widths, "f4"):
+            model.partial_fit(matrix, labels, [0, 1])
+        return {"loss": _log_loss(model, _sparse(f"{run}/test", widths, "f4"))}
 
 
 def vowpal_caches(run: str, folder: str) -> None:
@@ -92,7 +129,7 @@ def vowpal_caches(run: str, folder: str) -> None:
         os.remove(text)
 
 
-def vowpal_clicks(folder: str, out: str) -> Answer:
+def vowpal_epoch(folder: str, out: str) -> Answer:
     """One pass over its own cache, the making of which is not timed."""
     from vowpalwabbit import Workspace
 
@@ -105,17 +142,23 @@ def vowpal_clicks(folder: str, out: str) -> Answer:
     return {"loss": model.get_sum_loss() / model.get_weighted_examples()}
 
 
-def streamscale_clicks(run: str, *epochs: str) -> Answer:
+def _trained(run: str, **options: Any) -> Any:
     import streamscale
 
-    model = streamscale.train(
-        f"{run}/train",
-        target="click",
-        loss="logistic",
-        scaler=f"{run}/scaler.json",
-        epochs=int(epochs[0]) if epochs else None,
+    scaler = f"{run}/scaler.json"
+    return streamscale.train(
+        f"{run}/train", target="click", loss="logistic", scaler=scaler, **options
     )
-    return {"loss": streamscale.evaluate(f"{run}/test", model).log_loss}
+
+
+def streamscale_optimum(run: str) -> Answer:
+    return {"loss": _trained(run).record.cost}
+
+
+def streamscale_epoch(run: str) -> Answer:
+    import streamscale
+
+    return {"loss": streamscale.evaluate(f"{run}/test", _trained(run, epochs=1)).log_loss}
 
 
 if __name__ == "__main__":
