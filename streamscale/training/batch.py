@@ -1,6 +1,6 @@
 """Some rows as a model sees them, and the order of a model's weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -49,15 +49,26 @@ class Layout:
         step = max(_SCORES // self.outputs, 1)
         return [matrix[:, start : start + step] for start in range(0, matrix.shape[1], step)]
 
-    def centred(self, theta: np.ndarray) -> np.ndarray:
-        """The θ that gives the same predictions for the least penalty."""
-        table = theta.reshape(self.outputs, -1)
-        table = table - table.mean(axis=0) if self.outputs > 1 else table.copy()
-        for codes in self.code_slices:
-            shift = table[:, codes].mean(axis=1)
-            table[:, codes] -= shift[:, None]
-            table[:, self.dense - 1] += shift
-        return table.ravel()
+    def arranged(self, theta: np.ndarray, dtype: np.dtype) -> "Weights":
+        """θ, which may have a row for each of several models, laid out for scoring."""
+        table = theta.reshape(-1, self.width)
+        coded = [
+            n for n in range(len(table)) if self.cardinalities and table[n, self.dense :].any()
+        ]
+        # NumPy has quick loops for picking 4, 8, 16 or 32 bytes at a time.
+        room = len(coded) if len(coded) > 8 or not coded else 1 << (len(coded) - 1).bit_length()
+        by_code = np.zeros((self.width, room), dtype)
+        for number, column in zip(coded, by_code.T, strict=False):
+            column[:] = table[number]
+        shape = *theta.shape[:-1], *[self.outputs] * (self.outputs > 1), -1
+        return Weights(table[:, : self.dense].astype(dtype), coded, by_code, shape)
+
+
+class Weights(NamedTuple):
+    dense: np.ndarray
+    coded: list[int]  # the rows of `dense` whose codes have any weight
+    by_code: np.ndarray  # a code's weights lie side by side, so one look-up gets them all
+    shape: tuple[int, ...]  # of the scores
 
 
 class Batch(NamedTuple):
@@ -65,15 +76,13 @@ class Batch(NamedTuple):
 
     layout: Layout
     dense: np.ndarray
-    codes: np.ndarray
+    codes: np.ndarray  # as floats
     target: np.ndarray
     weight: np.ndarray | None  # whose mean over the data is 1
 
     @classmethod
     def of(cls, layout: Layout, matrix: np.ndarray) -> "Batch":
-        stored = matrix[layout.dense : layout.dense + len(layout.cardinalities)]
-        codes = arrays.allocate(stored.size, np.dtype(np.intp)).reshape(stored.shape)
-        codes[:] = stored
+        codes = matrix[layout.dense : layout.dense + len(layout.cardinalities)]
         weight = matrix[-2] if layout.is_weighted else None
         return cls(layout, matrix[: layout.dense], codes, matrix[-1], weight)
 
@@ -85,46 +94,91 @@ class Batch(NamedTuple):
     def rows(self) -> int:
         return len(self.target)
 
+    def coded(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each coded column's part of θ, and its codes, in one array that stays in the cache."""
+        indices = np.empty(self.rows, np.intp)
+        for part, codes in zip(self.layout.code_slices, self.codes, strict=False):
+            indices[:] = codes
+            yield part, indices
+
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weight is None else values * self.weight
 
     def total(self, values: np.ndarray) -> float:
         return float(self.weighted(values).sum())
 
-    def scores(self, theta: np.ndarray) -> np.ndarray:
+    def scores(self, theta: np.ndarray | Weights) -> np.ndarray:
         """θ · x for each record; under a softmax, for each label. θ may have a row a model."""
-        layout = self.layout
-        table = theta.reshape(-1, layout.width).astype(self.dense.dtype, copy=False)
-        scores = arrays.allocate(len(table) * self.rows, table.dtype).reshape(len(table), -1)
+        dtype = self.dense.dtype
+        weights = theta if isinstance(theta, Weights) else self.layout.arranged(theta, dtype)
+        table, coded, by_code, shape = weights
+        scores = arrays.allocate(len(table) * self.rows, dtype).reshape(len(table), -1)
         if len(table) > 4:
-            np.matmul(table[:, : layout.dense], self.dense, out=scores)
+            np.matmul(table, self.dense, out=scores)
         else:  # a product of matrices this thin spends its time packing them
-            for weights, out in zip(table, scores, strict=True):
-                np.matmul(weights[: layout.dense], self.dense, out=out)
-        if layout.cardinalities:  # a code's weights lie side by side, so one look-up gets them all
-            by_code, sums = np.ascontiguousarray(table.T), np.zeros(scores.shape[::-1], table.dtype)
-            found = np.empty_like(sums)
-            for part, codes in zip(layout.code_slices, self.codes, strict=True):
-                sums += by_code[part].take(codes, axis=0, out=found, mode="clip")
-            scores += sums.T
-        return scores.reshape(*theta.shape[:-1], *[layout.outputs] * (layout.outputs > 1), -1)
+            for row, out in zip(table, scores, strict=True):
+                np.matmul(row, self.dense, out=out)
+        if coded:
+            sums, found = np.zeros((2, self.rows, by_code.shape[1]), dtype)
+            for part, codes in self.coded():
+                sums += by_code[part].take(codes, axis=0, out=found, mode="wrap")
+            for number, column in zip(coded, sums.T, strict=False):
+                scores[number] += column
+        return scores.reshape(shape)
 
-    def sums(self, slopes: np.ndarray) -> np.ndarray:
-        """Σ weight · slope · x over the records, shaped like the θ that gave such scores."""
-        layout, rows = self.layout, self.weighted(slopes).reshape(-1, self.rows)
-        dense = (self.dense @ rows[0])[None] if len(rows) == 1 else rows @ self.dense.T
-        sums = np.hstack([dense, self.sums_by_code(rows)]) if layout.cardinalities else dense
-        return sums.reshape(*slopes.shape[: -1 - (layout.outputs > 1)], -1)
+    def dense_sums(self, rows: np.ndarray) -> np.ndarray:
+        """For each row of `rows`, which has a value a record: Σ value · x, of the dense x."""
+        return (self.dense @ rows[0])[None] if len(rows) == 1 else rows @ self.dense.T
 
-    def sums_by_code(self, rows: np.ndarray) -> np.ndarray:
-        """For each row of `rows`, its sum over the records that have each code."""
-        layout = self.layout
-        sums = np.empty((len(rows), layout.width))
-        for values, out in zip(rows.astype(np.float64, copy=False), sums, strict=True):
-            for part, codes in zip(layout.code_slices, self.codes, strict=True):
-                out[part] = np.bincount(codes, values, part.stop - part.start)
-        return sums[:, layout.dense :]
+    def sums(self, slopes: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+        """Σ weight · slope · x over the records, shaped like the θ that gave such scores.
+
+        The records of each code are added to `counts` on the way.
+        """
+        rows = self.weighted(slopes).reshape(-1, self.rows)
+        sums = self.dense_sums(rows)
+        if self.layout.cardinalities:
+            ones = [] if counts is None else [self.weighted(np.ones_like(self.target))]
+            sums = (by_code := CodeSums().add(self, [*rows, *ones])).beside(sums)
+            if counts is not None:
+                counts += by_code.rows[-1]
+        return sums.reshape(*slopes.shape[: -1 - (self.layout.outputs > 1)], -1)
 
     def lengths(self) -> np.ndarray:
         """Each record's Euclidean length, which bounds how far a step can move its score."""
         return np.sqrt(np.einsum("ij,ij->j", self.dense, self.dense) + len(self.codes))
+
+
+def _as_one(columns: np.ndarray) -> np.ndarray:
+    """A view of one column, or of two as complex numbers."""
+    return columns.view(np.complex128 if columns.shape[1] == 2 else np.float64)[:, 0]
+
+
+class CodeSums:
+    """Sums over the records that have each code. They grow in place, as codes are many."""
+
+    def __init__(self) -> None:
+        self._sums: list[np.ndarray] = []
+        self._dtype = np.dtype(np.float64)
+        self.rows: list[np.ndarray] = []  # each has a sum for each code
+
+    def add(self, batch: Batch, rows: Sequence[np.ndarray] | np.ndarray) -> "CodeSums":
+        """Each of `rows` has a value a record. Two go as one complex row, in little more time."""
+        layout, pairs = batch.layout, [rows[at : at + 2] for at in range(0, len(rows), 2)]
+        if not self._sums:
+            tables = [np.zeros((layout.width, len(pair))) for pair in pairs]
+            self._sums, self._dtype = list(map(_as_one, tables)), batch.dense.dtype
+            self.rows = [row for table in tables for row in table[layout.dense :].T]
+        values = [_as_one(np.stack(list(pair), axis=1, dtype=np.float64)) for pair in pairs]
+        for part, codes in batch.coded():
+            for sums, added in zip(self._sums, values, strict=True):
+                np.add.at(sums[part], codes, added)
+        return self
+
+    def beside(self, first: np.ndarray, start: int = 0) -> np.ndarray:
+        """Each row of `first`, continued by a row of sums from `start` on, in the batch's type."""
+        rows = self.rows[start : start + len(first)]
+        table = np.empty((len(first), first.shape[1] + len(rows[0])), self._dtype)
+        for out, *parts in zip(table, first, rows, strict=True):
+            np.concatenate(parts, out=out)
+        return table

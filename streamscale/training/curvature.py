@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from streamscale.training.batch import Batch, Layout
+from streamscale.training.batch import Batch, CodeSums, Layout
 
 KEPT_VALUES = 1536**2  # of a larger matrix, only as many rows are kept as make this many values
 _ROOT_VALUES = 1 << 21  # that are factored at once
@@ -32,6 +32,25 @@ def with_coupling(layout: Layout, rows: int) -> Layout:
     nanoseconds = pairs * (layout.dense**2 / 30 + columns * (2 * layout.dense + columns) + 10)
     is_cheap = pivots(layout.size) is None and (nanoseconds < 1500 or nanoseconds * rows < 2e9)
     return replace(layout, is_coupled=is_cheap or layout.size == layout.dense)
+
+
+def solve_codes(
+    layout: Layout, table: np.ndarray, rows: np.ndarray, ridge: float, mass: np.ndarray | float
+) -> None:
+    """Turn the codes' gradient into their Newton direction, which is exact for independent columns.
+
+    `table` has a row for each output, whose dense part is solved already. `rows` is the curvature's
+    diagonal for the codes, and `mass` for the intercept.
+    """
+    codes, ridged = table[:, layout.dense :], rows + ridge
+    codes /= ridged
+    shares = np.divide(rows, ridged, out=ridged)
+    for part in layout.code_slices:
+        part = slice(part.start - layout.dense, part.stop - layout.dense)
+        # The intercept, which has no penalty, takes whatever all of a column's codes share.
+        common = codes[:, part].sum(axis=1) / (shares[..., part].sum(axis=-1) + 1e-300)
+        codes[:, part] -= common[:, None] * shares[..., part]
+    table[:, layout.dense - 1] -= np.vecdot(codes, rows) / mass
 
 
 def root_of_products(*parts: np.ndarray) -> np.ndarray:
@@ -80,25 +99,33 @@ class Curvature:
         return np.diag(self.block) if pivots(self.block.shape[1]) is None else self.block[-1]
 
 
-def measure_curvature(batch: Batch, weights: np.ndarray | None, as_root: bool) -> Curvature:
-    """`weights` are what a loss's `curvature` gave. None gives Σ x xᵀ, for one output."""
-    is_softmax, diagonals = weights is not None and weights.ndim == 2, np.empty(0)
+def measure_curvature(
+    batch: Batch, weights: np.ndarray | None, as_root: bool
+) -> tuple[Curvature, list[np.ndarray]]:
+    """`weights` are what a loss's `curvature` gave. None gives Σ x xᵀ, for one output.
+
+    The diagonals lack the codes. With it come the rows whose sums by code complete them.
+    """
+    is_softmax, diagonals, each = (
+        weights is not None and weights.ndim == 2,
+        np.empty(0),
+        np.empty(0),
+    )
     if weights is None and (batch.weight is not None or batch.layout.size > batch.layout.dense):
         weights = np.ones_like(batch.target)
     if weights is not None and batch.layout.is_coupled and is_softmax:
         block = _softmax_root(batch, weights) if as_root else _softmax_products(batch, weights)
-        return Curvature(block, diagonals, as_root)
+        return Curvature(block, diagonals, as_root), []
     if weights is not None and not batch.layout.is_coupled:
         each = batch.weighted(weights * (1 - weights) if is_softmax else weights[None])
-        by_code = [batch.sums_by_code(each)] if len(batch.codes) else []
-        diagonals = np.column_stack([each.sum(axis=1, dtype=np.float64), *by_code])
+        diagonals = each.sum(axis=1, dtype=np.float64, keepdims=True)
         weights, batch = each.mean(axis=0), batch._replace(codes=batch.codes[:0])
     elif weights is not None:
         weights = batch.weighted(weights)
     if not as_root:
-        return Curvature(_products(batch, weights), diagonals)
+        return Curvature(_products(batch, weights), diagonals), list(each)
     roots = np.ones((1, 1, batch.rows)) if weights is None else np.sqrt(weights)[None, None]
-    return Curvature(_root(batch, roots), diagonals, True)
+    return Curvature(_root(batch, roots), diagonals, True), list(each)
 
 
 def _products(batch: Batch, weights: np.ndarray | None) -> np.ndarray:
@@ -110,10 +137,9 @@ def _products(batch: Batch, weights: np.ndarray | None) -> np.ndarray:
         return rows @ rows.T
     layout, weights = batch.layout, weights.astype(np.float64, copy=False)
     dense, block = layout.dense, np.zeros((layout.width, layout.width))
-    block[:dense, dense:] = batch.sums_by_code(batch.dense * weights)
-    for (one, codes), (other, others) in combinations(
-        zip(layout.code_slices, batch.codes, strict=True), 2
-    ):
+    block[:dense, dense:] = CodeSums().add(batch, batch.dense * weights).rows
+    coded = [(part, codes.copy()) for part, codes in batch.coded()]
+    for (one, codes), (other, others) in combinations(coded, 2):
         cells = block[one, other]
         cells[:] = np.bincount(codes * cells.shape[1] + others, weights, cells.size).reshape(
             cells.shape
@@ -164,7 +190,7 @@ def _root(batch: Batch, roots: np.ndarray) -> np.ndarray:
         rows = np.zeros((width, dense.shape[1]))
         rows[: len(dense)] = dense
         for place, codes in zip(layout.code_slices, batch.codes, strict=False):
-            rows[place.start + codes[part], np.arange(dense.shape[1])] = 1
+            rows[place.start + codes[part].astype(np.intp), np.arange(dense.shape[1])] = 1
         rows = (roots[:, :, None, part] * rows).transpose(1, 2, 0, 3).reshape(outputs * width, -1)
         root = root_of_products(*[root] * bool(len(root)), rows.T)
     return root

@@ -8,18 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamscale.training.batch import Batch
-from streamscale.training.curvature import pivots
-from streamscale.training.objective import (
-    NOTHING,
-    Measured,
-    Objective,
-    measure_costs,
-    measure_origin,
-)
+from streamscale.training.curvature import pivots, solve_codes
+from streamscale.training.objective import Measured, Meter, Objective, measure_costs
 
 CURVE_POINTS = 32
 _ROWS_FOR_INVERSE = 50  # for each feature; on fewer, inverting costs more than it gains
-_PRIOR_ROWS = 8  # that the ridge on a code is worth, at a typical curvature
+_PRIOR_ROWS = 32  # that hold a code back, so that its first few rows do not throw it about
 _LONGEST_MOVE = 8  # of a score, where curvature can vanish
 
 
@@ -49,6 +43,7 @@ class Preconditioned:
     rows_before: float = 0.0  # that each share of earlier rounds has seen
     _inverse: np.ndarray | None = None
     _inverted_at: int = 0
+    _counts: np.ndarray | None = None  # the rows of each code so far, unless they are coupled
 
     def _direction(self, gradient: np.ndarray, objective: Objective, seen: Measured) -> np.ndarray:
         layout, sums = objective.layout, seen.curvature
@@ -61,18 +56,21 @@ class Preconditioned:
             ridge = 1e-3 + width / seen.rows + 1e-4 * np.diag(products)
             self._inverse = np.linalg.inv(products + np.diag(objective.penalty[:width] + ridge))
             self._inverted_at = seen.rows
-        direction = table[:, :width] if self._inverse is None else table[:, :width] @ self._inverse
-        if width < layout.width:
-            # Each code moves by its own rows, shrunk as the penalty would shrink it.
-            counts = (sums.diagonals[:, 1:] + _PRIOR_ROWS) / seen.rows
-            direction = np.hstack([direction, table[:, width:] / counts])
+        direction = table.copy()
+        if self._inverse is not None:
+            direction[:, :width] = table[:, :width] @ self._inverse
+        if self._counts is not None:
+            ridge = objective.penalty[-1] + _PRIOR_ROWS / seen.rows
+            solve_codes(layout, direction, self._counts / seen.rows, ridge, 1.0)
         return direction.ravel()
 
     def step(
         self, objective: Objective, theta: np.ndarray, batch: Batch, seen: Measured
     ) -> np.ndarray:
-        scores, loss = batch.scores(theta), objective.loss
-        gradient = objective.gradient(batch, theta, scores)
+        scores, loss, layout = batch.scores(theta), objective.loss, objective.layout
+        if self._counts is None and layout.cardinalities and not layout.is_coupled:
+            self._counts = np.zeros(layout.width - layout.dense)
+        gradient = objective.gradient(batch, theta, scores, self._counts)
         direction = self._direction(gradient, objective, seen)
         moves = batch.scores(direction)
         bend = objective.curvature_along(batch, scores, direction, moves)
@@ -82,7 +80,8 @@ class Preconditioned:
                 length = min(length, _LONGEST_MOVE / (float(np.abs(moves).max()) + 1e-300))
             # Falling as 1/t makes θ a running average, as accurate as one pass can be.
             rate = self.rate or min(1.0, 1.5 * batch.rows / (self.rows_before + seen.rows))
-            theta -= rate * length * direction
+            direction *= rate * length
+            theta -= direction
         return scores
 
 
@@ -91,7 +90,7 @@ Optimizer = Plain | Preconditioned
 
 class Descended(NamedTuple):
     theta: np.ndarray
-    mean_theta: np.ndarray  # over the steps
+    mean_theta: np.ndarray  # over the steps, if they are plain
     rows: int
     steps: int
     curve: np.ndarray  # the summed loss, and the rows, in each stretch of the share
@@ -108,14 +107,18 @@ def descend(
 ) -> Descended:
     """`with_origin` also sums J and its gradient at θ = 0, and x xᵀ."""
     theta, summed, curve = start.copy(), np.zeros_like(start), np.zeros((2, CURVE_POINTS))
-    origin, rows, steps, loss = NOTHING, 0, 0, objective.loss
+    origin, rows, steps, loss = Meter(), 0, 0, objective.loss
+    is_plain = isinstance(optimizer, Plain)
     for batch in batches:
         if with_origin:
-            origin = origin.merge(measure_origin(loss, batch))
-        scores = optimizer.step(objective, theta, batch, origin)
+            origin.add_origin(loss, batch)
+        scores = optimizer.step(objective, theta, batch, origin.dense)
         found = measure_costs(loss, batch, [scores])
         if math.isfinite(cost := found.costs[0] + found.constant):
             curve[:, rows * CURVE_POINTS // most_rows] += cost, batch.rows
-        summed += batch.rows * theta
+        if is_plain:
+            summed += batch.rows * theta
         rows, steps = rows + batch.rows, steps + 1
-    return Descended(theta, summed / rows if rows else theta, rows, steps, curve, origin)
+    return Descended(
+        theta, summed / rows if rows and is_plain else theta, rows, steps, curve, origin.total()
+    )

@@ -84,7 +84,13 @@ class Features:
         fields = read_fields(scaler.transforms, snapshot, is_scaled).values()
         reads = pa.schema([*fields, *(target.fields(snapshot) if target else [])])
         maps = (m if (m := scaler.value_maps.get(t.name)) is t else None for t in scaler.transforms)
-        return cls(scaler.transforms, tuple(maps), reads, is_scaled, target)
+        features = cls(scaler.transforms, tuple(maps), reads, is_scaled, target)
+        return features.without_levels() if is_scaled else features
+
+    def without_levels(self) -> "Features":
+        """For rows that are encoded already. Each task is sent the features."""
+        light = (t.for_outputs() if hasattr(t, "for_outputs") else t for t in self.transforms)
+        return replace(self, transforms=tuple(light))
 
     @cached_property
     def columns(self) -> list[Feature]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamscale.training.curvature import Curvature, pivots
+from streamscale.training.curvature import Curvature, pivots, solve_codes
 from streamscale.training.factors import Definite, LowRank, Spectrum
 from streamscale.training.objective import Objective
 
 _PAIRS = (5, 30)  # that L-BFGS remembers, at least and at most
-_PAIR_VALUES = 1 << 23
+_PAIR_VALUES = 1 << 22
 
 
 @dataclass
@@ -33,7 +33,9 @@ class Inverse:
         )
         first = gram.times(objective.loss.most_curvature / layout.outputs)
         block = _factored(objective, first, units, rounding)
-        return cls(objective, gram.block, units, block, first.diagonals)
+        diagonals = np.zeros((layout.outputs, 1 + sum(layout.cardinalities)))
+        diagonals[:, : first.diagonals.size // layout.outputs] = first.diagonals
+        return cls(objective, gram.block, units, block, diagonals)
 
     def take(self, curvature: Curvature, rounding: float) -> None:
         self.block = _factored(self.objective, curvature, self.units, rounding)
@@ -88,12 +90,12 @@ class Inverse:
         layout = self.objective.layout
         if layout.is_coupled:
             return self.block.solve(gradient)
-        table, masses = gradient.reshape(layout.outputs, -1), self.diagonals[:, :1] + 1e-300
+        table, masses = gradient.reshape(layout.outputs, -1).copy(), self.diagonals[:, 0] + 1e-300
         shares = np.maximum(masses / masses.mean(), 1e-6)
-        penalty = self.objective.penalty[layout.dense : layout.width]
-        dense = self.block.solve(table[:, : layout.dense]) / shares
-        codes = table[:, layout.dense :] / (self.diagonals[:, 1:] + penalty)
-        return layout.centred(np.hstack([dense, codes]).ravel())
+        table[:, : layout.dense] = self.block.solve(table[:, : layout.dense]) / shares[:, None]
+        solve_codes(layout, table, self.diagonals[:, 1:], self.objective.penalty[-1], masses)
+        # Adding one amount to every label's score changes nothing but the penalty.
+        return (table - table.mean(axis=0) if layout.outputs > 1 else table).ravel()
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         """Newton's step. L-BFGS's two loops make it agree with each remembered pair."""

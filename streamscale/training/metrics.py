@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from streamscale.statistics.moments import Moments
 from streamscale.statistics.quantiles import Sketch
 from streamscale.statistics.summary import summarize
 from streamscale.storage.documents import known_keys
-from streamscale.training.batch import Batch, Layout
+from streamscale.training.batch import Layout
 from streamscale.training.features import Features
 from streamscale.training.losses import loss_named
 from streamscale.training.model import Model
@@ -40,6 +41,7 @@ _STORED_KEYS = (
     "accuracy",
     "auc",
 )
+_HELD_VALUES = 1 << 19
 _AUC_EXACT, _AUC_ERROR = 1 << 16, 1e-4  # distinct scores of a class; the rank error beyond that
 
 
@@ -89,9 +91,25 @@ class _Totals(NamedTuple):
         return _Totals(self.rows + other.rows, sums, target, scores, self.counts + other.counts)
 
 
-def _batch_totals(predictor: Predictor, layout: Layout, matrix: np.ndarray) -> _Totals:
-    batch, scores = Batch.of(layout, matrix), predictor.scores(layout, matrix)
-    target, weight, moments, classes = batch.target, batch.weight, Moments(), []
+def _scored(
+    features: Features, predictor: Predictor, pieces: list[Piece], counts: Counter[str]
+) -> Iterator[np.ndarray]:
+    """Rows of scores, any weights, and the target. Long ones leave few sketches to merge."""
+    layout, held = features.layout, list[np.ndarray]()
+    for matrix in Stream(features, np.float64, 0).in_order(pieces, counts):
+        for part in layout.cut(matrix) or [matrix]:
+            if sum(one.size for one in held) > _HELD_VALUES:
+                yield np.hstack(held)
+                held = []
+            held.append(
+                np.vstack([predictor.scores(layout, part), part[-1 - layout.is_weighted :]])
+            )
+    yield np.hstack(held)
+
+
+def _scored_totals(predictor: Predictor, layout: Layout, scored: np.ndarray) -> _Totals:
+    scores, target = scored[: layout.outputs] if layout.outputs > 1 else scored[0], scored[-1]
+    weight, moments, classes = scored[-2] if layout.is_weighted else None, Moments(), []
     if predictor.labels is None:
         terms = [np.square(scores - target), np.abs(scores - target)]
         values = target if weight is None else Tally(target, whole_counts(weight))
@@ -104,16 +122,16 @@ def _batch_totals(predictor: Predictor, layout: Layout, matrix: np.ndarray) -> _
         sketch_of(scores[rows], None if weight is None else weight[rows], _AUC_ERROR, _AUC_EXACT)
         for rows in classes
     )
-    sums = np.array([batch.total(term) for term in (np.ones(batch.rows), *terms)])
-    return _Totals(batch.rows, sums, moments, sketches, Counter())
+    weight = np.ones(len(target)) if weight is None else weight
+    sums = np.array([weight.sum(), *((term * weight).sum() for term in terms)])
+    return _Totals(len(target), sums, moments, sketches, Counter())
 
 
 def _totals(features: Features, predictor: Predictor, pieces: list[Piece]) -> _Totals:
     counts: Counter[str] = Counter()
     with np.errstate(all="ignore"):
-        matrices = Stream(features, np.float64, 0).in_order(pieces, counts)
-        parts = (part for matrix in matrices for part in features.layout.cut(matrix) or [matrix])
-        totals = map(partial(_batch_totals, predictor, features.layout), parts)
+        scored = _scored(features, predictor, pieces, counts)
+        totals = map(partial(_scored_totals, predictor, features.layout), scored)
         return merge_in_tree(totals, _Totals.merge)._replace(counts=counts)
 
 

@@ -33,7 +33,7 @@ class Newton:
     best: np.ndarray
     best_cost: float
     constant: float
-    is_fresh: bool  # the derivatives are those of this loss
+    is_fresh: bool  # the derivatives are whole, and those of this loss
     rounding: float  # of the last pass
     first_rounding: float
     retunings: int  # how often Huber's threshold may still move
@@ -49,9 +49,11 @@ class Newton:
     def at_origin(
         cls, objective: Objective, origin: Measured, epsilon: float, retunes: bool
     ) -> "Newton":
-        """`origin` is the mean of `measure_origin`. `retunes` lets Huber's threshold move."""
+        """`origin` is the mean of `Meter.add_origin`. `retunes` lets Huber's threshold move."""
         assert origin.curvature is not None
         loss, zero, cost = objective.loss, np.zeros(objective.layout.size), float(origin.costs[0])
+        known = origin.gradient.reshape(objective.layout.outputs, -1)
+        gradient = np.pad(known, [(0, 0), (0, objective.layout.width - known.shape[1])])
         exact_fit = loss.exact_fit(cost + origin.constant, origin.rows) * objective.has_free_weights
         search = cls(
             loss,
@@ -59,11 +61,11 @@ class Newton:
             Evidence(max(epsilon, 1e-13), cost + origin.constant, exact_fit),
             theta=zero,
             cost=cost,
-            gradient=origin.gradient,
+            gradient=gradient.ravel(),
             best=zero,
             best_cost=cost,
             constant=origin.constant,
-            is_fresh=not isinstance(loss, Huber),
+            is_fresh=origin.gradient.size == zero.size and not isinstance(loss, Huber),
             rounding=origin.rounding,
             first_rounding=origin.rounding,
             retunings=_RETUNINGS * retunes,
@@ -169,10 +171,9 @@ class Newton:
             np.array([self.theta, self.step, *others]),
             candidates.mix(lead, lengths, len(others)),
             is_step=True,
-            with_curvature=not loss.is_quadratic or math.isinf(inverse.doubt),
+            with_curvature=not (loss.is_quadratic and self.is_fresh) or math.isinf(inverse.doubt),
             # Once J is nearly there, they hardly change.
-            with_diagonals=inverse.objective.layout.is_coupled
-            or self._decrement > 0.001 * self._scale,
+            with_diagonals=not self.is_fresh or self._decrement > 0.001 * self._scale,
             as_root=self.needs_roots,
         )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamscale.statistics.quantiles import Sketch
-from streamscale.training.batch import Batch, Layout
+from streamscale.training.batch import Batch, CodeSums, Layout
 from streamscale.training.curvature import Curvature, measure_curvature
 from streamscale.training.losses import Huber, Loss
 
@@ -76,6 +76,42 @@ def total(parts: Iterable[Measured]) -> Measured:
     return reduce(Measured.merge, parts, NOTHING)
 
 
+class Meter:
+    """Sums derivatives over batches: those of the dense weights as `Measured`, the rest by code."""
+
+    def __init__(self) -> None:
+        self.dense, self.by_code = NOTHING, CodeSums()
+
+    def add(
+        self, batch: Batch, found: Measured, slopes: np.ndarray, bends: list[np.ndarray]
+    ) -> None:
+        rows = batch.weighted(slopes).reshape(-1, batch.rows)
+        self.dense = self.dense.merge(replace(found, gradient=batch.dense_sums(rows)))
+        if len(batch.codes):
+            self.by_code.add(batch, [*rows, *bends])
+
+    def add_origin(self, loss: Loss, batch: Batch) -> None:
+        """At θ = 0, but with Σ x xᵀ for the curvature, whatever the loss.
+
+        Codes that are not coupled are left out: they are dear, and the next pass measures them.
+        """
+        outputs = batch.layout.outputs
+        zero = np.zeros((outputs, batch.rows) if outputs > 1 else batch.rows, batch.target.dtype)
+        batch = batch if batch.layout.is_coupled else batch._replace(codes=batch.codes[:0])
+        found = measure_costs(
+            loss, batch, [zero], curvature=measure_curvature(batch, None, False)[0]
+        )
+        self.add(batch, found, loss.slope(zero, batch.target), [])
+
+    def total(self) -> Measured:
+        gradient, curvature, rows = self.dense.gradient, self.dense.curvature, self.by_code.rows
+        if curvature and len(rows) > len(gradient):
+            diagonals = self.by_code.beside(curvature.diagonals, len(gradient))
+            curvature = replace(curvature, diagonals=diagonals)
+        gradient = self.by_code.beside(gradient) if rows else gradient
+        return replace(self.dense, gradient=gradient.ravel(), curvature=curvature)
+
+
 def measure_costs(loss: Loss, batch: Batch, scores: Iterable[np.ndarray], **more: Any) -> Measured:
     target = batch.target
     costs = np.array([batch.total(loss.costs(each, target)) for each in scores])
@@ -83,8 +119,17 @@ def measure_costs(loss: Loss, batch: Batch, scores: Iterable[np.ndarray], **more
     return Measured(batch.rows, costs, constant, float(np.finfo(target.dtype).eps), **more)
 
 
-def measure_batch(probe: Probe, batch: Batch) -> Measured:
-    loss, target, bases = probe.loss, batch.target, batch.scores(probe.bases)
+def measure(probe: Probe, batches: Iterable[Batch]) -> Measured:
+    """The sums that a probe asks for. The batches have one layout and one type."""
+    meter, weights = Meter(), None
+    for batch in batches:
+        weights = weights or batch.layout.arranged(probe.bases, batch.dense.dtype)
+        _measure_batch(probe, batch, batch.scores(weights), meter)
+    return meter.total()
+
+
+def _measure_batch(probe: Probe, batch: Batch, bases: np.ndarray, meter: Meter) -> None:
+    loss, target = probe.loss, batch.target
 
     def scores(amounts: np.ndarray) -> np.ndarray:
         terms = (
@@ -92,14 +137,16 @@ def measure_batch(probe: Probe, batch: Batch) -> Measured:
         )
         return reduce(np.add, terms)
 
+    first, bends = scores(probe.mix[0]), list[np.ndarray]()
+    candidates = [first, *map(scores, probe.mix[1:])]
+    if not probe.is_step:
+        meter.dense = meter.dense.merge(measure_costs(loss, batch, candidates))
+        return
     found: dict[str, Any] = {}
-    first = scores(probe.mix[0])
-    if probe.is_step:
-        found["gradient"] = batch.sums(loss.slope(first, target))
     if probe.with_curvature:
-        rows = batch if probe.with_diagonals else batch._replace(codes=batch.codes[:0])
-        found["curvature"] = measure_curvature(rows, loss.curvature(first, target), probe.as_root)
-    if probe.is_step and not loss.is_quadratic:
+        curvatures = loss.curvature(first, target)
+        found["curvature"], bends = measure_curvature(batch, curvatures, probe.as_root)
+    if not loss.is_quadratic:
         step = bases[0], bases[1], target
         sensitivity = float((batch.lengths() * loss.sensitivity(first, target)).max())
         found |= {
@@ -107,18 +154,10 @@ def measure_batch(probe: Probe, batch: Batch) -> Measured:
             "wall": loss.wall(*step),
             "sensitivity": sensitivity,
         }
-    if probe.is_step and isinstance(loss, Huber):
+    if isinstance(loss, Huber):
         found["residuals"] = sketch_of(np.abs(first - target), batch.weight, _SKETCH_ERROR / 4)
-    return measure_costs(loss, batch, [first, *map(scores, probe.mix[1:])], **found)
-
-
-def measure_origin(loss: Loss, batch: Batch) -> Measured:
-    """At θ = 0, but with Σ x xᵀ for the curvature, whatever the loss."""
-    outputs = batch.layout.outputs
-    zero = np.zeros((outputs, batch.rows) if outputs > 1 else batch.rows, batch.target.dtype)
-    gradient = batch.sums(loss.slope(zero, batch.target))
-    curvature = measure_curvature(batch, None, False)
-    return measure_costs(loss, batch, [zero], gradient=gradient, curvature=curvature)
+    costs = measure_costs(loss, batch, candidates, **found)
+    meter.add(batch, costs, loss.slope(first, target), bends if probe.with_diagonals else [])
 
 
 def whole_counts(weight: np.ndarray) -> np.ndarray:
@@ -150,16 +189,20 @@ class Objective:
         """Whether the dense weights carry no penalty, and so may grow without end."""
         return not self.penalty[: self.layout.dense].any()
 
-    def gradient(self, batch: Batch, theta: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """On one batch, whose scores under θ are given."""
-        return batch.sums(self.loss.slope(scores, batch.target)) / batch.rows + self.penalty * theta
+    def gradient(
+        self, batch: Batch, theta: np.ndarray, scores: np.ndarray, counts: np.ndarray | None = None
+    ) -> np.ndarray:
+        """On one batch, whose scores under θ are given. `counts` is as for `Batch.sums`."""
+        gradient = self.penalty * theta
+        gradient += batch.sums(self.loss.slope(scores, batch.target) / batch.rows, counts)
+        return gradient
 
     def curvature_along(
         self, batch: Batch, scores: np.ndarray, direction: np.ndarray, moves: np.ndarray
     ) -> float:
         """J's second derivative on one batch, in a direction that moves its scores by `moves`."""
         bend = batch.total(self.loss.bend(scores, moves, batch.target))
-        return bend / batch.rows + float(self.penalty @ direction**2)
+        return bend / batch.rows + float(np.einsum("i,i,i", self.penalty, direction, direction))
 
     def mean(self, sums: Measured, probe: Probe | None = None) -> Measured:
         """Of what `probe` measured, or of the origin. A J that is not finite becomes infinite."""

@@ -15,7 +15,7 @@ from streamscale.training import tiles
 from streamscale.training.arithmetic import arithmetic
 from streamscale.training.batch import Batch, Layout
 from streamscale.training.descent import Descended, Optimizer, descend
-from streamscale.training.objective import Measured, Probe, measure_batch, total
+from streamscale.training.objective import Measured, Probe, measure, total
 from streamscale.training.problem import Problem
 from streamscale.training.stream import Rows, Stream, default_buffer_rows
 
@@ -37,8 +37,7 @@ def measure_pieces(
 ) -> Measured:
     with arithmetic():
         matrices = stream.ahead(stream.in_order(pieces, Counter()))
-        batches = (batch for matrix in matrices for batch in Batch.all_of(layout, matrix))
-        return total(measure_batch(probe, batch) for batch in batches)
+        return measure(probe, (b for matrix in matrices for b in Batch.all_of(layout, matrix)))
 
 
 def _descend_share(
@@ -76,7 +75,9 @@ class Passes:
     _tiled: dict[type, list[Rows]] = field(default_factory=dict)
 
     def _stream(self, dtype: type[np.floating], tasks: int) -> Stream:
-        return replace(self.problem.stream, dtype=dtype, read_ahead=tasks < self.executor.slots)
+        stream = self.problem.stream
+        features = stream.features.without_levels() if dtype in self._tiled else stream.features
+        return Stream(features, dtype, stream.buffer_rows, tasks < self.executor.slots)
 
     def pieces(self, dtype: type[np.floating]) -> Sequence[Rows]:
         objective, height = self.problem.objective, self.problem.stream.features.height
@@ -93,8 +94,9 @@ class Passes:
         parts, places = zip(*stream.features.in_bands(tiles.BAND_COLUMNS), strict=True)
         step = min(stream.buffer_rows, default_buffer_rows(stream.features))
         readers = [Stream(part, dtype, step * max(1, (1 << 15) // step)) for part in parts]
+        shelves = tiles.shelves(stream.features.layout, places, np.dtype(dtype))
         bands = [
-            tuple(tiles.Band(folder / f"{n}.{i}", rows) for i, rows in enumerate(places))
+            tuple(tiles.Band(folder / f"{n}.{i}", held) for i, held in enumerate(shelves))
             for n in range(len(pieces))
         ]
         tasks = [
@@ -137,8 +139,7 @@ class Passes:
         # Each task is sent θ, and sends as much back, so it must read far more than that.
         grouped = runs(shares, lambda share: rows_in(share) * height, 64 * layout.size)
         tasks = [[piece for share in group for piece in share] for group in grouped]
-        work = partial(
-            measure_pieces, self._stream(dtype, len(tasks)), self.problem.objective.layout, probe
-        )
+        sent = probe._replace(bases=probe.bases.astype(dtype))  # as the tasks would round them
+        work = partial(measure_pieces, self._stream(dtype, len(tasks)), layout, sent)
         sums = total(self.executor.map(work, tasks, stage, list(map(rows_in, tasks))))
         return self.problem.objective.mean(sums, probe)

@@ -20,7 +20,7 @@ class Predictor(NamedTuple):
         dense = matrix[: layout.dense]
         scores = np.array([np.einsum("i,ij->j", row[: layout.dense], dense) for row in self.table])
         for part, codes in zip(layout.code_slices, matrix[layout.dense :], strict=False):
-            scores += self.table[:, part].take(codes.astype(np.intp), axis=1)
+            scores += self.table[:, part].take(codes.astype(np.intp), axis=1, mode="wrap")
         return scores[0] if len(scores) == 1 else scores
 
     def columns(self, scores: np.ndarray) -> dict[str, pa.Array]:

@@ -105,7 +105,7 @@ def _objective(scaler: Scaler, features: Features, options: DescentOptions, rows
     penalty = np.full(layout.width, options.l2 + 1 / (rows * features.target.mean_weight))
     spreads = np.array([line.divisor if line else 1.0 for line in features.conditioning])
     penalty[: layout.dense] = [*options.l2 / spreads**2, 0]
-    least_units = np.zeros(layout.width)
+    least_units = np.zeros(layout.width if layout.is_coupled else layout.dense)
     least_units[: layout.dense - 1] = [name in constant for name in scaler.columns]
     loss = loss_named(options.loss, outputs=layout.outputs)
     return Objective(loss, layout, np.tile(penalty, layout.outputs), least_units)

@@ -14,15 +14,7 @@ from streamscale.training.arithmetic import arithmetic
 from streamscale.training.batch import Batch
 from streamscale.training.descent import Plain
 from streamscale.training.newton import Newton
-from streamscale.training.objective import (
-    NOTHING,
-    Measured,
-    Objective,
-    Probe,
-    measure_batch,
-    measure_origin,
-    total,
-)
+from streamscale.training.objective import NOTHING, Measured, Meter, Objective, Probe, measure
 from streamscale.training.problem import Problem
 from streamscale.training.stream import shuffled_pieces
 from streamscale.transforms.scaler import Scaler
@@ -88,12 +80,11 @@ def default_rates(scaler: Scaler) -> list[float]:
 
 
 def _optimum(objective: Objective, batches: Callable[[], Iterable[Batch]]) -> np.ndarray:
-    def measure(probe: Probe) -> Measured:
-        return objective.mean(total(measure_batch(probe, b) for b in batches()), probe)
-
-    origin = total(measure_origin(objective.loss, batch) for batch in batches())
-    newton = Newton.at_origin(objective, objective.mean(origin), 1e-4, retunes=False)
-    newton.finish(measure)
+    origin = Meter()
+    for batch in batches():
+        origin.add_origin(objective.loss, batch)
+    newton = Newton.at_origin(objective, objective.mean(origin.total()), 1e-4, retunes=False)
+    newton.finish(lambda probe: objective.mean(measure(probe, batches()), probe))
     return newton.best
 
 
@@ -125,7 +116,7 @@ def try_rates(problem: Problem, rates: Sequence[float], epochs: int, pieces: lis
 
     def on_sample(thetas: np.ndarray) -> Measured:
         probe = Probe.at(objective.loss, *thetas)
-        return objective.mean(total(measure_batch(probe, batch) for batch in sample), probe)
+        return objective.mean(measure(probe, sample), probe)
 
     def all_rows() -> Iterable[Batch]:
         # The sample's own optimum will do, unless it has so few rows that it overfits.

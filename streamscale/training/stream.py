@@ -46,9 +46,10 @@ class Stream:
 
     @property
     def span_rows(self) -> int:
-        """A column costs some microseconds in each span, so a wide table's must not be short."""
-        layout = self.features.layout
-        least = min(default_buffer_rows(self.features), max(4096, layout.width // 4))
+        """A column costs some microseconds in each span, and looking up its levels costs more."""
+        features = self.features
+        weights = features.layout.dense if features.is_scaled else features.layout.width
+        least = min(default_buffer_rows(features), max(4096, weights // 4))
         return max(DEFAULT_TUNING.batch_rows(self.features.height), least)
 
     def _spans(self, pieces: Iterable[Rows], span_rows: int) -> Iterator[Span | Tile]:

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamscale.core.errors import StorageError
 from streamscale.core.limits import MB
 from streamscale.sources.snapshot import Piece
 from streamscale.storage import Location
+from streamscale.training.batch import Layout
 
 BAND_COLUMNS = 24  # each open column holds a dictionary and a page
 LEAST_BYTES = 32 * MB  # of a piece's columns, decoded; smaller ones are open at once
@@ -27,9 +29,35 @@ def are_worthwhile(pieces: Sequence[Piece], height: int, rereads_codes: bool) ->
     return (is_wide or is_coded) and sum(sizes) <= MOST_BYTES
 
 
+class Shelf(NamedTuple):
+    """Rows of a matrix that are stored in one type."""
+
+    dtype: np.dtype
+    sources: list[int]  # in the matrix of their band
+    places: list[int]  # in the whole matrix
+
+
 class Band(NamedTuple):
     file: Location
-    places: list[int]  # the matrix rows that it holds
+    shelves: list[Shelf]
+
+
+def shelves(layout: Layout, bands: Sequence[list[int]], dtype: np.dtype) -> list[list[Shelf]]:
+    """For each band, given its rows' places. Codes are narrowed, and no row is stored twice."""
+    narrow = dict(enumerate(map(np.min_scalar_type, layout.cardinalities), layout.dense))
+    narrow[layout.dense - 1] = np.dtype(np.uint8)
+    found, stored = [], set[int]()
+    for places in bands:
+        by_type: dict[np.dtype, Shelf] = {}
+        for source, place in enumerate(places):
+            if place not in stored:
+                kind = narrow.get(place, dtype)
+                shelf = by_type.setdefault(kind, Shelf(kind, [], []))
+                shelf.sources.append(source)
+                shelf.places.append(place)
+        stored.update(places)
+        found.append(list(by_type.values()))
+    return found
 
 
 class Tile(NamedTuple):
@@ -40,13 +68,17 @@ class Tile(NamedTuple):
     rows: int
 
     def fill(self, matrix: np.ndarray) -> int:
-        for file, places in self.bands:
-            height, size = len(places), matrix.itemsize
-            content = file.read(self.first_row * height * size, self.rows * height * size)
-            if len(content) != self.rows * height * size:
+        for file, held in self.bands:
+            size = sum(len(shelf.places) * shelf.dtype.itemsize for shelf in held)
+            content, start = file.read(self.first_row * size, self.rows * size), 0
+            if len(content) != self.rows * size:
                 raise StorageError(f"The scratch file {file} was cut short. Run the job again.")
-            values = np.frombuffer(content, matrix.dtype)
-            matrix[places, : self.rows] = values.reshape(height, -1)
+            for dtype, _, places in held:
+                values = np.frombuffer(content, dtype, len(places) * self.rows, start)
+                matrix[places, : self.rows], start = (
+                    values.reshape(-1, self.rows),
+                    start + values.nbytes,
+                )
         return self.rows
 
 
@@ -69,7 +101,13 @@ def write_band(band: Band, matrices: Iterator[np.ndarray], tile_rows: int) -> in
     rows = 0
     with band.file.writer() as file:
         for matrix in matrices:
-            tiles = np.split(matrix, range(tile_rows, matrix.shape[1], tile_rows), 1)
-            file.write(np.concatenate(tiles, axis=None).data.cast("B"))
+            for tile in np.split(matrix, range(tile_rows, matrix.shape[1], tile_rows), 1):
+                for dtype, sources, _ in band.shelves:
+                    file.write(
+                        np.stack(
+                            [tile[n] for n in sources], dtype=dtype, casting="unsafe"
+                        ).data.cast("B")
+                    )
             rows += matrix.shape[1]
+    pa.default_memory_pool().release_unused()  # of the open columns, which training does not need
     return rows

@@ -161,6 +161,10 @@ class Encoder(Transform):
         self.count(codes, counts)
         return [codes]
 
+    def for_outputs(self) -> Self:
+        """Just enough to make features of what it wrote, which is far less to send to a worker."""
+        return replace(self, counts=np.zeros(len(self.counts), bool))
+
     def as_written(self, dtype: str | None) -> list[Rewrite]:
         if self.names != self.inputs:
             return []

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +48,9 @@ class Frequency(Vocabulary):
         if len(seen) and seen.min() == seen.max():  # rounding must not pass for a spread
             mean, std = float(seen[0]), 0.0
         return [Feature(mean, Linear(mean, std or 1.0))]
+
+    def for_outputs(self) -> Self:
+        return replace(super().for_outputs(), counts=self.counts)  # which give the mean
 
     def feature_values(
         self, columns: Sequence[pa.Array], is_scaled: bool, counts: Counter[str]

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -39,10 +39,14 @@ def as_texts(levels: pa.Array) -> list[str]:
 
 
 def from_texts(texts: Sequence[str]) -> pa.Array:
-    encoded = [text.encode(errors="surrogateescape") for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.binary(), len(encoded), buffers)
+    content = "".join(texts).encode(errors="surrogateescape")
+    sized = (
+        texts if content.isascii() else (text.encode(errors="surrogateescape") for text in texts)
+    )
+    offsets = np.zeros(len(texts) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, sized), np.int32, len(texts)), out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.binary(), len(texts), buffers)
 
 
 def shown(level: str) -> str:
@@ -140,6 +144,9 @@ class Vocabulary(Encoder):
         places, is_kept = self._places(levels := self.spelled(entries))
         others = np.where(arrays.validity(levels), OTHER, MISSING) if levels.null_count else OTHER
         return np.where(is_kept, places + FIRST_LEVEL, others).astype(np.int32)
+
+    def for_outputs(self) -> Self:
+        return replace(super().for_outputs(), levels=from_texts([]))
 
     def level_names(self, feature: str) -> Sequence[str]:
         return [*_RESERVED, *map(shown, as_texts(self.levels))]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import OneHotEncoder
 from support import FLIGHTS_TEST, FLIGHTS_TRAIN, read, reference, write
 
 import streamscale
@@ -131,6 +132,24 @@ def test_the_optimum_with_a_ridge_on_the_levels_alone(monkeypatch, loss, labels,
     least += np.square(exact.coef_).sum() / 2 / len(frame)
     ours += sum(np.square(w).sum() for w in model.level_weights.values()) / 2 / len(frame)
     assert model.converged and model.record.cost == pytest.approx(ours) and ours < 1.001 * least
+
+
+@pytest.mark.parametrize("l2", [0, 0.01])
+def test_the_optimum_with_thousands_of_levels_that_overlap(monkeypatch, l2):
+    monkeypatch.setattr(tiles, "LEAST_BYTES", 0)
+    monkeypatch.setattr(tiles, "BAND_COLUMNS", 2)
+    rng, rows = np.random.default_rng(1), 30_000
+    city, user = np.minimum(rng.zipf(1.2, rows), 2000), rng.integers(0, 1500, rows)
+    scores = rng.normal(size=2001)[city] + rng.normal(size=1500)[user] - 1
+    codes = {"city": city, "region": city // 40, "user": user, "group": user % 50}
+    frame = pd.DataFrame(codes).astype(str).assign(y=scores > rng.logistic(size=rows))
+    model = streamscale.train(frame, target="y", loss="logistic", encode="ordinal", l2=l2)
+    design, ridge = OneHotEncoder().fit_transform(frame[list(codes)]), l2 + 1 / rows
+    exact = LogisticRegression(C=1 / (ridge * rows), solver="newton-cg", tol=1e-9)
+    least = metrics.log_loss(frame["y"], exact.fit(design, frame["y"]).predict_proba(design))
+    least += ridge * np.square(exact.coef_).sum() / 2
+    assert model.converged and model.record.cost == pytest.approx(least, rel=1e-4)
+    assert not any(weights[:2].any() for weights in model.level_weights.values())  # never seen
 
 
 def test_codes_give_the_same_model_on_any_workers_and_after_resuming(monkeypatch):
