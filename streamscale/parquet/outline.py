@@ -11,7 +11,7 @@ import pyarrow as pa
 
 # The class that pyarrow.parquet exports. That module also loads every object store's client, which
 # is a tenth of a small job's time.
-from pyarrow._parquet import ParquetReader
+from pyarrow._parquet import ParquetReader as ParquetReader
 
 from streamscale.core import limits
 from streamscale.core.arrays import DTYPES
