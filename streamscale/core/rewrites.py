@@ -76,6 +76,21 @@ class Computed(NamedTuple):
         return [one if one.type == field.type else one.cast(field.type) for one, field in made]
 
 
+class Keyed(NamedTuple):
+    """A column of numbers, replaced by their images under the map that its row's keys choose."""
+
+    inputs: tuple[str, ...]  # the column, and then the keys
+    outputs: Sequence[pa.Field]  # one
+    function: Callable[[Sequence[pa.Array], Counter[str]], Sequence[pa.Array]]
+    # The map for one row of keys, and whether `apply` counts anything of such rows.
+    choose: Callable[[Sequence[pa.Array]], tuple[ValueMap, bool]]
+    keeps_input: bool = False
+    value_map: None = None
+
+    def apply(self, columns: Sequence[pa.Array], counts: Counter[str], /) -> Sequence[pa.Array]:
+        return self.function(columns, counts)
+
+
 class Recoded(NamedTuple):
     """A column replaced by a number for each distinct value, so that a dictionary can be."""
 

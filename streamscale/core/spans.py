@@ -55,9 +55,10 @@ class Span(NamedTuple):
         *earlier, last = parts = self._parts(name)
         if isinstance(last, np.ndarray):
             return arrays.from_numpy(np.concatenate(parts) if earlier else last)
-        # Where pyarrow took over from the pages, it may have a narrower type.
+        # Where pyarrow took over from the pages, it may have another type.
         read = (arrays.from_numpy(p) if isinstance(p, np.ndarray) else p for p in earlier)
-        return pa.concat_arrays([*(p.cast(last.type) for p in read), last]) if earlier else last
+        alike = [p if p.type == last.type else p.cast(last.type) for p in read]
+        return pa.concat_arrays([*alike, last]) if earlier else last
 
     def batch(self) -> pa.RecordBatch:
         if not self.unread and self.decoded is not None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.limits import MB
+from streamscale.engine.keys import keyed_batches
 from streamscale.engine.plan import Part, WritePlan
 from streamscale.engine.recipe import Recipe
 from streamscale.engine.recoding import take_recoded
@@ -20,7 +21,7 @@ from streamscale.parquet import int96
 from streamscale.parquet.encode import BatchWriter
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.pages import read_at
-from streamscale.parquet.rewrite import Rewriter, Select
+from streamscale.parquet.rewrite import Rewriter
 from streamscale.parquet.row_mask import windows
 from streamscale.sources.snapshot import Piece
 from streamscale.storage import Location
@@ -69,9 +70,9 @@ class PartWriter:
         assert first and last
         groups = range(first.groups.start, last.groups.stop)
 
-        def made(index: int, select: Select) -> Iterator[pa.RecordBatch]:
+        def made(index: int) -> Iterator[pa.RecordBatch]:
             group = first.with_groups(range(index, index + 1), footer.group_rows[index])
-            for batch in select(group.exact_batches(recipe.inputs, recipe.inputs.names)):
+            for batch in keyed_batches(group, recipe.inputs, recipe.keys, self.plan.tuning):
                 yield pa.RecordBatch.from_arrays(recipe.make(batch, counts), schema=recipe.made)
 
         file, test_file, *_ = *files, None

@@ -18,7 +18,6 @@ from streamscale.parquet.indexing import OpenedPage, may_gain_dictionary, with_d
 from streamscale.parquet.numeric import NumericChunk
 from streamscale.parquet.page_writer import PageWriter, place_chunk
 from streamscale.parquet.pages import (
-    CODEC_NAMES,
     Read,
     Unsupported,
     codecs,
@@ -26,15 +25,17 @@ from streamscale.parquet.pages import (
     read_blocks,
     read_pages,
 )
-from streamscale.parquet.splice import encoded
+from streamscale.parquet.splice import Encoder
 
-# The physical type and the stored form of each NumPy type that a map may give.
-_STORED = {
-    **dict.fromkeys(map(np.dtype, ("i1", "i2", "i4")), (s.INT32, np.dtype("<i4"))),
-    **dict.fromkeys(map(np.dtype, ("u1", "u2", "u4")), (s.INT32, np.dtype("<u4"))),
-    **{np.dtype(name): (s.INT64, np.dtype(name)) for name in ("<i8", "<u8")},
-    np.dtype("<f4"): (s.FLOAT, np.dtype("<f4")),
-    np.dtype("<f8"): (s.DOUBLE, np.dtype("<f8")),
+# The physical type and the form of the values of each type that we write.
+STORED: dict[pa.DataType, tuple[int, np.dtype]] = {
+    pa.bool_(): (s.BOOLEAN, np.dtype(bool)),
+    **dict.fromkeys((pa.int8(), pa.int16(), pa.int32()), (s.INT32, np.dtype("<i4"))),
+    **dict.fromkeys((pa.uint8(), pa.uint16(), pa.uint32()), (s.INT32, np.dtype("<u4"))),
+    pa.int64(): (s.INT64, np.dtype("<i8")),
+    pa.uint64(): (s.INT64, np.dtype("<u8")),
+    pa.float32(): (s.FLOAT, np.dtype("<f4")),
+    pa.float64(): (s.DOUBLE, np.dtype("<f8")),
 }
 
 
@@ -62,7 +63,7 @@ def _describe(
 
     `nans` counts rows, whereas `bounds` may have seen a dictionary's entries.
     """
-    meta.type, stored = _STORED[arrays.DTYPES[mapping.type]]
+    meta.type, stored = STORED[mapping.type]
     meta.statistics = statistics = s.make(s.Statistics, null_count=nulls)
     if stored.kind == "f":
         statistics.nan_count = 0 if bounds and not bounds.nans else nans
@@ -104,7 +105,7 @@ class _Mapper:
     """Maps arrays to their stored bytes, and notes their extremes before and after."""
 
     def __init__(self, mapping: ValueMap) -> None:
-        self._mapping, self._stored = mapping, _STORED[arrays.DTYPES[mapping.type]][1]
+        self._mapping, self._stored = mapping, STORED[mapping.type][1]
         self.bounds = Bounds()
         self.raw_bounds: Bounds | None = None
 
@@ -204,6 +205,9 @@ def reencode_chunk(
         nulls.append(column.null_count)
         return pa.RecordBatch.from_arrays([column], schema=schema)
 
-    with encoded(map(mapped, columns), CODEC_NAMES[codec], most_bytes, statistics=False) as new:
-        vars(meta).update(vars(new.splice(out, 0).meta), path=meta.path)
+    with Encoder(codec, most_bytes, statistics=False) as encoder:
+        for column in columns:
+            encoder.write(mapped(column))
+        encoder.finish()
+        vars(meta).update(vars(encoder.splice(out, 0).meta), path=meta.path)
     _describe(meta, mapping, bounds, sum(nulls), bounds.nans)

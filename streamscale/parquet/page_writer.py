@@ -1,16 +1,21 @@
 """Writes the pages of one column chunk, and records where they lie."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from streamscale.parquet import structs as s
-from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.pages import Bytes, Codec, Page, unpack
+
+
+class Sink(Protocol):
+    position: int
+
+    def write(self, content: Bytes) -> None: ...
 
 
 class PageWriter:
     """Writes one chunk's pages. A changed page loses its statistics and its checksum."""
 
-    def __init__(self, out: Assembler, codec: Codec) -> None:
+    def __init__(self, out: Sink, codec: Codec) -> None:
         self._out, self._codec = out, codec
         self._start = self._data_start = out.position
         self._saved = 0  # by compression

@@ -20,10 +20,7 @@ from streamscale.parquet.groups import OpenGroup, checked_group, number_formats,
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import CODEC_NAMES, CODECS, Unsupported, codec_name, read_at
 from streamscale.parquet.retype import Layout, rearranged_outline, retyped_outline
-from streamscale.parquet.row_mask import RowMask, of_side
-from streamscale.parquet.splice import encoded
-
-Select = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]  # keeps some rows
+from streamscale.parquet.row_mask import RowMask
 
 
 class Rewriter:
@@ -86,37 +83,41 @@ class Rewriter:
         at: OpenGroup,
         order: Sequence[int],
         mask: RowMask | None,
-        new: Sequence[Any],
+        made: Iterator[pa.RecordBatch] | None,
         counts: Counter[str],
     ) -> Iterator[Sequence[Any]]:
         """Write a row group's chunks to the one or two outputs that get rows of it."""
-        maps, splitter = self._by_leaf(at.footer.outline), None
-        if mask and len(outs) > 1:
+        maps, mask = self._by_leaf(at.footer.outline), mask if len(outs) > 1 else None
+        new_codec, splitter = self._codec_for(at.group.chunks[0].meta) if self._layout else 0, None
+        if mask:
             from streamscale.parquet.split_group import GroupSplitter
 
             splitter = GroupSplitter(outs, at, mask, self._tuning)
         spliced = sum(leaf < 0 for leaf in order) - len(self._recoded)
-        for leaf in order:
-            if ~leaf >= spliced:
-                from streamscale.parquet.recode import recode_chunk
+        with ExitStack() as stack:
+            if made:
+                from streamscale.parquet.made import MadeColumns
 
-                recoded, by = self._recoded[~leaf - spliced], mask if splitter else None
-                codec = self._codec_for(at.group.chunks[0].meta)
-                chunks = recode_chunk(outs, at, recoded, by, codec, self._tuning, counts)
-            elif leaf < 0:
-                chunks = [
-                    columns.splice(out, ~leaf) for columns, out in zip(new, outs, strict=True)
-                ]
-            elif splitter:
-                codec = self._codec_for(at.group.chunks[leaf].meta)
-                chunks = splitter.split(leaf, maps.get(leaf), codec)
-            else:
-                chunks = [self._write_whole(outs[0], at, leaf, maps.get(leaf))]
-            is_new = splitter or leaf < 0 or leaf in maps
-            if is_new and not at.footer.outline.tail.column_orders:
-                for chunk in chunks:
-                    keep_legacy_bounds(chunk.meta)
-            yield chunks
+                new = MadeColumns(outs, made, mask, new_codec, self._tuning.splice_bytes)
+                stack.enter_context(new)
+            for leaf in order:
+                if ~leaf >= spliced:
+                    from streamscale.parquet.recode import recode_chunk
+
+                    recoded = self._recoded[~leaf - spliced]
+                    chunks = recode_chunk(outs, at, recoded, mask, new_codec, self._tuning, counts)
+                elif leaf < 0:
+                    chunks = new.write(~leaf)
+                elif splitter:
+                    codec = self._codec_for(at.group.chunks[leaf].meta)
+                    chunks = splitter.split(leaf, maps.get(leaf), codec)
+                else:
+                    chunks = [self._write_whole(outs[0], at, leaf, maps.get(leaf))]
+                is_new = splitter or leaf < 0 or leaf in maps
+                if is_new and not at.footer.outline.tail.column_orders:
+                    for chunk in chunks:
+                        keep_legacy_bounds(chunk.meta)
+                yield chunks
 
     def rewrite(
         self,
@@ -125,14 +126,14 @@ class Rewriter:
         indices: Sequence[int],
         file: BinaryIO,
         leaves: range | None = None,
-        made: Callable[[int, Select], Iterator[pa.RecordBatch]] | None = None,
+        made: Callable[[int], Iterator[pa.RecordBatch]] | None = None,
         test_file: BinaryIO | None = None,
         masks: Iterable[RowMask] = (),
     ) -> Counter[str]:
         """Write these row groups as a file or, with only some `leaves`, as a fragment to join.
 
-        `made` gives the layout's new columns for the selected rows of a row group. With a mask for
-        each row group, its test rows go to `test_file`. Gives what recoding counted.
+        `made` gives the layout's new columns for a row group. With a mask for each row group, its
+        test rows go to `test_file`. Gives what recoding counted.
         """
         counts: Counter[str] = Counter()
         outline, outs = footer.outline, [Assembler(f) for f in (file, test_file) if f is not None]
@@ -149,17 +150,9 @@ class Rewriter:
         for index, mask in zip_longest(indices, masks):
             group = checked_group(footer, index, leaves)
             rows = {side: n for side, n in enumerate(mask.counts if mask else [group.rows]) if n}
-            with ExitStack() as stack:
-                new = []
-                for side in rows if self._layout and made else ():
-                    assert made is not None
-                    batches = made(index, partial(of_side, mask=mask, side=side) if mask else iter)
-                    name = codec_name(self._codec_for(group.chunks[0].meta))
-                    new.append(
-                        stack.enter_context(encoded(batches, name, self._tuning.splice_bytes))
-                    )
-                at, filled = OpenGroup(source, footer, index, group), [outs[side] for side in rows]
-                columns = list(self._write_group(filled, at, order, mask, new, counts))
+            at, filled = OpenGroup(source, footer, index, group), [outs[side] for side in rows]
+            new = made(index) if made else None
+            columns = list(self._write_group(filled, at, order, mask, new, counts))
             keys = group.sort_keys or ()
             keys = list(takewhile(lambda k: k.column in places and k.column not in maps, keys))
             for key in keys:

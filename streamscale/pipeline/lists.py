@@ -1,10 +1,10 @@
 """Fits a column of lists, as a table of its positions."""
 
 from streamscale.core.errors import InputError, SchemaError, listing
+from streamscale.core.lists import list_kind
 from streamscale.executors.base import Executor
 from streamscale.options import FitOptions
 from streamscale.pipeline.numbers import fit_numbers, needs_quantiles
-from streamscale.sources.lists import list_kind
 from streamscale.sources.snapshot import Snapshot
 from streamscale.statistics.positions import by_position
 from streamscale.statistics.survey import survey

@@ -7,9 +7,9 @@ tabs part the keys, a backslash escapes, and \\N is a missing key.
 import hashlib
 import threading
 import weakref
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,8 @@ from streamscale.core import arrays
 from streamscale.core.distinct import Distinct
 from streamscale.core.searching import SEARCH_COST, nearest_places
 from streamscale.sources.identity import spelled
+
+Answer = TypeVar("Answer")
 
 MOST_GROUPS = 2_000_000
 _MISSING, _TAB = arrays.from_strings(["\\N", "\t"]).view(pa.binary())
@@ -40,21 +42,40 @@ def _is_uniform(column: pa.Array) -> bool:
     return is_plain and column[:1].equals(column[-1:]) and column[1:].equals(column[:-1])
 
 
-def row_labels(keys: Sequence[pa.Array]) -> tuple[pa.Array, np.ndarray]:
-    """Labels, which may repeat or go unused, and each row's place among them."""
-    if _is_uniform(last := keys[-1]):
-        distinct = Distinct.of(last[:1])
-        places = np.full(len(last), distinct.indices[0], np.intp)
-    else:
-        places = (distinct := Distinct.of(last)).indices
-    labels = _escaped(distinct.entries)
-    if len(keys) == 1:
-        return labels, places
-    before, before_places = row_labels(keys[:-1])
-    pairs = arrays.from_numpy(before_places * len(labels) + places).dictionary_encode()
-    first, second = map(arrays.from_numpy, np.divmod(arrays.slots(pairs.dictionary), len(labels)))
-    joined = pc.binary_join_element_wise(before.take(first), labels.take(second), _TAB)
-    return joined, arrays.slots(pairs.indices).astype(np.intp)
+class Remembering(threading.local, Generic[Answer]):
+    """A function of an array that keeps its last answer: a chunk's batches share a dictionary."""
+
+    def __init__(self, function: Callable[[pa.Array], Answer]) -> None:
+        self._function = function
+        self._last: tuple[pa.Array, Answer] | None = None
+
+    def __call__(self, array: pa.Array) -> Answer:
+        if self._last is None or not (self._last[0] is array or self._last[0].equals(array)):
+            self._last = array, self._function(array)
+        return self._last[1]
+
+
+class Labeller:
+    """Gives labels, which may repeat or go unused, and each row's place among them."""
+
+    def __init__(self, keys: int) -> None:
+        self._escaped = [Remembering(_escaped) for _ in range(keys)]
+
+    def __call__(self, keys: Sequence[pa.Array]) -> tuple[pa.Array, np.ndarray]:
+        if _is_uniform(last := keys[-1]):
+            distinct = Distinct.of(last[:1])
+            places = np.full(len(last), distinct.indices[0], np.intp)
+        else:
+            places = (distinct := Distinct.of(last)).indices
+        labels = self._escaped[len(keys) - 1](distinct.entries)
+        if len(keys) == 1:
+            return labels, places
+        before, before_places = self(keys[:-1])
+        pairs = arrays.from_numpy(before_places * len(labels) + places).dictionary_encode()
+        both = np.divmod(arrays.slots(pairs.dictionary), len(labels))
+        first, second = map(arrays.from_numpy, both)
+        joined = pc.binary_join_element_wise(before.take(first), labels.take(second), _TAB)
+        return joined, arrays.slots(pairs.indices).astype(np.intp)
 
 
 def united(labels: Sequence[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
@@ -64,12 +85,23 @@ def united(labels: Sequence[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
     return encoded.dictionary, np.split(places, np.cumsum([len(part) for part in labels[:-1]]))
 
 
+def _find(known: pa.Array, labels: pa.Array) -> np.ndarray:
+    if len(labels) * SEARCH_COST >= len(known):
+        found = pc.index_in(labels, known)  # which hashes every group anew
+        places, is_known = arrays.slots(found), arrays.validity(found)
+    else:
+        places = nearest_places(known, labels)
+        is_known = arrays.slots(pc.equal(known.take(arrays.from_numpy(places)), labels))
+    return np.where(is_known, places, len(known)).astype(np.intp)
+
+
 class Groups:
     """The training data's groups. Each has a code, and all the others share the next one."""
 
     def __init__(self, keys: tuple[str, ...], labels: pa.Array) -> None:
         self.keys, self.labels = keys, labels  # binary, ascending
-        self._last = threading.local()
+        self._last, self._labeller = threading.local(), Labeller(len(keys))
+        self.find = Remembering(partial(_find, labels))  # gives the code of each label
 
     @classmethod
     def shared(cls, keys: tuple[str, ...], labels: pa.Array) -> "Groups":
@@ -93,21 +125,11 @@ class Groups:
         )
         return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16]
 
-    def find(self, labels: pa.Array) -> np.ndarray:
-        """The code of each label."""
-        if len(labels) * SEARCH_COST >= len(self):
-            found = pc.index_in(labels, self.labels)  # which hashes every group anew
-            places, is_known = arrays.slots(found), arrays.validity(found)
-        else:
-            places = nearest_places(self.labels, labels)
-            is_known = arrays.slots(pc.equal(self.labels.take(arrays.from_numpy(places)), labels))
-        return np.where(is_known, places, len(self)).astype(np.intp)
-
     def codes(self, keys: Sequence[pa.Array]) -> np.ndarray:
         """The code of each row. Asked again of the very same arrays, it remembers."""
         known, codes = getattr(self._last, "answer", ((), None))
         if codes is None or any(ref() is not key for ref, key in zip(known, keys, strict=True)):
-            labels, places = row_labels(keys)
-            codes = self.find(labels).take(places)
+            labels, places = self._labeller(keys)
+            codes = self.find(labels).take(places, mode="wrap")
             self._last.answer = list(map(weakref.ref, keys)), codes
         return codes

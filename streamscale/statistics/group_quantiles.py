@@ -42,10 +42,12 @@ class _Intervals(NamedTuple):
         """The values that lie in an interval, after the numbers of those intervals."""
         for block in blocks(batches):
             codes = self.groups.codes([block(key) for key in self.groups.keys])
-            values, codes, _ = self.reading.finite(block(self.name), codes)
+            values, gaps, _ = self.reading.values(block(self.name), codes)
             for numbers in self.numbers:
                 low, high = self.low[numbers].take(codes), self.high[numbers].take(codes)
-                rows = np.flatnonzero((low <= values) & (values <= high))
+                is_within = (low <= values) & (values <= high)
+                is_within[gaps] = False
+                rows = np.flatnonzero(is_within)
                 yield numbers.take(codes.take(rows)), values.take(rows)
 
 

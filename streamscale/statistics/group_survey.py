@@ -1,6 +1,7 @@
 """Pass one under --by: the moments of each column in each group."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,16 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamscale.core import arrays, limits
+from streamscale.engine.keys import KeyedPiece
 from streamscale.engine.scan import RowReducer, State, merge_in_tree, plan_scan, scan_rows
 from streamscale.executors.base import Executor
-from streamscale.sources.groups import MOST_GROUPS, Groups, row_labels, united
+from streamscale.sources.groups import MOST_GROUPS, Groups, Labeller, Remembering, united
 from streamscale.sources.snapshot import Snapshot
 from streamscale.statistics.moment_table import MomentTable
 from streamscale.statistics.moments import range_overflow
 from streamscale.statistics.summary import Summary
 
 MOST_CELLS = 12_000_000  # groups times columns, which keeps a scaler file within its limit
-_BLOCK_VALUES, _BLOCK_ROWS = 1 << 21, 1 << 18  # enough that work for each group is a small part
+_BLOCK_VALUES, _BLOCK_ROWS = 1 << 21, 1 << 19  # enough that work for each group is a small part
 
 Block = Callable[[str], pa.Array]  # gives a column, until the next block is taken
 
@@ -29,17 +31,14 @@ class Reading(NamedTuple):
     origin: int = 0
     function: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None  # of values and codes
 
-    def finite(self, column: pa.Array, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        """The finite values, their codes, and how many values are infinite."""
+    def values(self, column: pa.Array, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """A value for each row, the rows that are null or not finite, and how many are infinite."""
         column = arrays.array_less(column, self.origin) if self.origin else column
-        values, infs = arrays.slots(column).astype(np.float64, copy=False), 0
-        if column.null_count:
-            present = np.flatnonzero(arrays.validity(column))
-            values, codes = values.take(present), codes.take(present)
-        if not (is_finite := np.isfinite(values)).all():
-            infs = int(np.count_nonzero(np.isinf(values)))
-            values, codes = values[is_finite], codes[is_finite]
-        return self.function(values, codes) if self.function else values, codes, infs
+        values, valid = arrays.slots(column).astype(np.float64, copy=False), arrays.validity(column)
+        gaps = np.flatnonzero(~(np.isfinite(values) & valid))
+        infs = int(np.count_nonzero(np.isinf(values[gaps]) & valid[gaps]))
+        with np.errstate(all="ignore"):
+            return self.function(values, codes) if self.function else values, gaps, infs
 
 
 class GroupedMoments(NamedTuple):
@@ -64,8 +63,11 @@ def blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[Block]:
         return arrays.whole(pa.chunked_array([batch.column(name) for batch in held]))
 
     for batch in filter(len, batches):
+        if held and not held[0].schema.equals(batch.schema):  # a key lost or gained a dictionary
+            yield column
+            held.clear()
         held.append(batch)
-        if sum(map(len, held)) >= min(_BLOCK_VALUES // batch.num_columns, _BLOCK_ROWS):
+        if sum(map(len, held)) >= min(_BLOCK_VALUES // max(batch.num_columns - 1, 1), _BLOCK_ROWS):
             yield column
             held.clear()
     if held:
@@ -82,34 +84,43 @@ class _Reducer(NamedTuple):
     readings: Mapping[str, Reading]
     known: Groups | None  # given in a further pass, whose functions take these groups' codes
 
-    def _measured(self, block: Block) -> GroupedMoments:
-        labels, places = row_labels([block(key) for key in self.keys])
-        if self.known:
-            labels, codes = self.known.labels, self.known.find(labels).take(places)
-        else:
-            used = np.flatnonzero(np.bincount(places, minlength=len(labels)))
-            renumbered = np.zeros(len(labels), np.intp)
-            labels, [renumbered[used]] = united([labels.take(arrays.from_numpy(used))])
-            codes = renumbered.take(places)
-        tables, gaps = {}, {}
+    def _measured(self, block: Block, labels: pa.Array, codes: np.ndarray) -> GroupedMoments:
+        rows, tables, gaps = np.zeros(len(labels), np.int64), {}, {}
+        np.add.at(rows, codes, 1)
+        used = np.flatnonzero(rows)  # a dictionary may have other entries
         for name, reading in self.readings.items():
-            values, kept, infs = reading.finite(column := block(name), codes)
-            gaps[name] = len(column) - column.null_count - len(values) - infs, infs
+            values, missing, infs = reading.values(column := block(name), codes)
+            gaps[name] = len(missing) - column.null_count - infs, infs
+            counts = rows - np.bincount(theirs := codes[missing], minlength=len(rows))
+            codes[missing] = len(rows)
             try:
-                tables[name] = MomentTable.of(values, kept, len(labels))
+                table = MomentTable.of(values, codes, counts)
             except OverflowError:
                 raise range_overflow(name) from None
-        return GroupedMoments(len(codes), labels, tables, gaps)
+            codes[missing], tables[name] = theirs, table.at(used)
+        return GroupedMoments(len(codes), labels.take(arrays.from_numpy(used)), tables, gaps)
+
+    def _by_block(self, batches: Iterator[pa.RecordBatch]) -> Iterator[GroupedMoments]:
+        labeller, distinct = Labeller(len(self.keys)), Remembering(lambda one: united([one]))
+        for block in blocks(batches):
+            labels, places = labeller([block(key) for key in self.keys])
+            if self.known:
+                labels, codes = self.known.labels, self.known.find(labels)
+            else:
+                labels, [codes] = distinct(labels)
+            yield self._measured(block, labels, codes.take(places, mode="wrap"))
 
     def chunk(self, batches: Iterator[pa.RecordBatch], /) -> GroupedMoments | None:
-        return merge_in_tree(chain([None], map(self._measured, blocks(batches))), self.combine)
+        return merge_in_tree(chain([None], self._by_block(batches)), self.combine)
 
     def combine(
         self, first: GroupedMoments | None, second: GroupedMoments | None, /
     ) -> GroupedMoments | None:
         if first is None or second is None:
             return first or second
-        labels, (_, places) = united([first.labels, second.labels])
+        labels, places = first.labels, np.arange(len(first.labels))
+        if not labels.equals(second.labels):
+            labels, (_, places) = united([labels, second.labels])
         check_size(len(labels), len(self.readings))
         tables, gaps = {}, {}
         for name, (nans, infs) in first.gaps.items():
@@ -128,14 +139,15 @@ class _Reducer(NamedTuple):
 
 def reduce_groups(
     snapshot: Snapshot,
-    keys: Iterable[str],
+    keys: tuple[str, ...],
     names: Iterable[str],
     reducer: RowReducer[State],
     executor: Executor,
     stage: str,
 ) -> State:
     schema = pa.schema([*snapshot.select(keys), *snapshot.numbers(names)])
-    plan = plan_scan(snapshot, schema, executor.slots, by_rows=True)
+    view = partial(KeyedPiece, keys=keys, tuning=snapshot.tuning)
+    plan = plan_scan(snapshot, schema, executor.slots, view, by_rows=True)
     return scan_rows(plan, reducer, executor, stage)
 
 

@@ -22,28 +22,33 @@ class MomentTable(NamedTuple):
         return cls(*(np.full(size, start) for start in (0.0, 0.0, 0.0, 0.0, np.inf, -np.inf)))
 
     @classmethod
-    def of(cls, values: np.ndarray, codes: np.ndarray, size: int) -> "MomentTable":
-        """Of finite float64 values, each in the group that its code gives."""
-        low, high = np.full(size, np.inf), np.full(size, -np.inf)
-        np.minimum.at(low, codes, values)
-        np.maximum.at(high, codes, values)
-        count = np.bincount(codes, minlength=size).astype(np.float64)
-        divisor = np.maximum(count, 1)
+    def of(cls, values: np.ndarray, codes: np.ndarray, count: np.ndarray) -> "MomentTable":
+        """Of finite float64 values, each in the group that its code gives, which has `count`.
+
+        A value with the code after the last group's is left out, and may be anything.
+        """
+        count, divisor = count.astype(np.float64), np.maximum(count, 1)
+
+        def folded(function: np.ufunc, start: float, terms: np.ndarray) -> np.ndarray:
+            function.at(totals := np.full(len(count) + 1, start), codes, terms)
+            return totals[:-1]
+
         with np.errstate(all="ignore"):
+            low, high = folded(np.minimum, np.inf, values), folded(np.maximum, -np.inf, values)
             width = np.where(count > 0, high - low, 0.0)
             if np.isinf(width).any():
                 raise OverflowError
             # Centre on a first estimate of the mean: squaring raw values would cancel digits.
-            rough = np.bincount(codes, values, size) / divisor
+            rough = folded(np.add, 0.0, values) / divisor
             shift = np.where(count > 0, np.fmin(np.fmax(rough, low), high), 0.0) + 0.0
-            deviations = shift.take(codes, mode="clip")
+            deviations = np.append(shift, 0.0).take(codes, mode="wrap")
             np.subtract(values, deviations, out=deviations)
-            is_extreme = (width >= 1e120) | ((width > 0) & (width <= 1e-120))
-            unit = np.where(is_extreme, np.ldexp(1.0, np.frexp(width)[1] - 1), 1.0)
-            if is_extreme.any():
-                deviations /= unit.take(codes)
-            offset = np.bincount(codes, deviations, size) / divisor
-            squares = np.bincount(codes, np.square(deviations, out=deviations), size) / divisor
+            unit: float | np.ndarray = 1.0
+            if (is_extreme := (width >= 1e120) | ((width > 0) & (width <= 1e-120))).any():
+                unit = np.where(is_extreme, np.ldexp(1.0, np.frexp(width)[1] - 1), 1.0)
+                deviations /= np.append(unit, 1.0).take(codes)
+            offset = folded(np.add, 0.0, deviations) / divisor
+            squares = folded(np.add, 0.0, np.square(deviations, out=deviations)) / divisor
             spread = np.sqrt(np.maximum(squares - offset * offset, 0))
         return cls(count, shift, offset * unit, spread * unit, low + 0.0, high + 0.0)
 

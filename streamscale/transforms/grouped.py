@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamscale.core import arrays
-from streamscale.core.rewrites import Computed, Rewrite
+from streamscale.core.errors import InputError
+from streamscale.core.rewrites import Keyed, Rewrite
 from streamscale.options import FitOptions
 from streamscale.options.methods import BY_GROUP
 from streamscale.sources.groups import Groups, united
@@ -56,22 +57,64 @@ class _Scaling(NamedTuple):
     type: pa.DataType
     inverse: Inverse | None = None
 
+    def mapped(self, values: np.ndarray, codes: np.ndarray | int) -> np.ndarray:
+        """Of values from which the origin was subtracted."""
+        with refusing_overflow(self.name, self.type):
+            if self.inverse:
+                return self.inverse.typed(self.map.invert(values, codes), values.dtype)
+            return self.map.apply(values, codes).astype(arrays.DTYPES[self.type], copy=False)
+
     def apply(self, columns: Sequence[pa.Array], counts: Counter[str]) -> Sequence[pa.Array]:
         column, codes = columns[0], self.groups.codes(columns[1:])
         valid = arrays.validity(column) if column.null_count else None
         if self.inverse:
             present = np.s_[:] if valid is None else valid
-            scaled, made = arrays.slots(column), np.zeros(len(column), arrays.DTYPES[self.type])
-            with refusing_overflow(self.name, self.type):
-                values = self.map.invert(scaled[present], codes[present])
-                made[present] = self.inverse.typed(values, scaled.dtype)
+            made = np.zeros(len(column), arrays.DTYPES[self.type])
+            made[present] = self.mapped(arrays.slots(column)[present], codes[present])
             return [arrays.from_numpy(made, valid)]
-        values = arrays.with_nans(arrays.array_less(column, self.origin) if self.origin else column)
-        if (falls_back := self.falls_back.take(codes, mode="clip")).any():
-            counts[f"ungrouped {self.name}"] += int(np.isfinite(values[falls_back]).sum())
-        with refusing_overflow(self.name, self.type):
-            made = self.map.apply(values, codes).astype(arrays.DTYPES[self.type], copy=False)
-        return [arrays.from_numpy(made, valid if self.map.fill is None else None)]
+        column = arrays.array_less(column, self.origin) if self.origin else column
+        if self.falls_back[:-1].any() or codes.max(initial=0) == len(self.groups):
+            ungrouped = np.isfinite(arrays.with_nans(column)) & self.falls_back.take(codes)
+            counts[f"ungrouped {self.name}"] += int(np.count_nonzero(ungrouped))
+        if self.map.fill is not None:
+            return [arrays.from_numpy(self.mapped(arrays.with_nans(column), codes))]
+        try:
+            made = self.mapped(arrays.slots(column), codes)
+        except InputError:  # perhaps only what lay under a null was out of range
+            made = self.mapped(arrays.with_nans(column), codes)
+        return [arrays.from_numpy(made, valid)]
+
+    def choose(self, keys: Sequence[pa.Array]) -> tuple[arrays.ValueMap, bool]:
+        code, is_forward = int(self.groups.codes(keys)[0]), self.inverse is None
+        return _GroupMap(self, code, self.origin * is_forward), is_forward and self.falls_back[code]
+
+    def rewrite(self) -> Rewrite:
+        inputs, field = (self.name, *self.groups.keys), pa.field(self.name, self.type)
+        return Keyed(inputs, [field], self.apply, self.choose)
+
+
+class _GroupMap(NamedTuple):
+    """One group's scaling, as a `ValueMap`."""
+
+    scaling: _Scaling
+    code: int
+    origin: int  # that is still to be subtracted
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.scaling.type
+
+    @property
+    def fills(self) -> bool:
+        return self.scaling.map.fill is not None and not self.scaling.inverse
+
+    @property
+    def from_origin(self) -> "tuple[int, _GroupMap] | None":
+        return (self.origin, self._replace(origin=0)) if self.origin else None
+
+    def __call__(self, values: np.ndarray, out: np.ndarray | None = None, /) -> np.ndarray:
+        values = arrays.less(values, self.origin) if self.origin else values
+        return self.scaling.mapped(values, self.code)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,14 +204,12 @@ class Grouped(Transform):
         return self._scaling(pa.float64()).apply(columns, counts)
 
     def rewrite(self, kind: pa.DataType, dtype: str | None) -> Rewrite:
-        kind = scaled_type(kind, dtype)
-        return Computed(self.inputs, [pa.field(self.name, kind)], False, self._scaling(kind).apply)
+        return self._scaling(scaled_type(kind, dtype)).rewrite()
 
     def inverse(self, marked_type: str | None, dtype: str | None) -> list[Rewrite]:
         put_in = (values for values in self.map[2:5] if isinstance(values, np.ndarray))
         inverse = self.overall.inverse_map(marked_type, dtype, any((v % 1).any() for v in put_in))
-        scaling = self._scaling(inverse.type)._replace(inverse=inverse)
-        return [Computed(self.inputs, [pa.field(self.name, inverse.type)], False, scaling.apply)]
+        return [self._scaling(inverse.type)._replace(inverse=inverse).rewrite()]
 
     def unscaled(self) -> Self:
         """In raw units, but still clipped and filled within groups."""

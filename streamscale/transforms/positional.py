@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.errors import SchemaError
+from streamscale.core.lists import KINDS, as_lists, list_kind
 from streamscale.core.rewrites import Computed, Rewrite
 from streamscale.options import FitOptions
 from streamscale.options.methods import BY_POSITION
-from streamscale.sources.lists import KINDS, Lists, as_lists, list_kind, list_type, position_names
+from streamscale.sources.lists import Lists, list_type, position_names
 from streamscale.statistics.summary import Summary
 from streamscale.storage.documents import known_keys
 from streamscale.transforms.base import Feature, FitData, Transform, scaled_type

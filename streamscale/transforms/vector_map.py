@@ -13,7 +13,7 @@ from streamscale.transforms.number import NumberTransform
 class VectorMap(NamedTuple):
     """The steps of `NumberTransform.scale`, with an array for each parameter.
 
-    `codes` gives each value's place in those. Without it, the values' last axis does.
+    `codes` gives each value's place in those, or one for all. Without it, their last axis does.
     """
 
     centre: np.ndarray
@@ -38,7 +38,7 @@ class VectorMap(NamedTuple):
         shared = lines[0].stretch, lines[0].floor, isinstance(first.map, LogMap)
         return cls(centre, divisor, low, high, fill, *shared)
 
-    def apply(self, values: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+    def apply(self, values: np.ndarray, codes: np.ndarray | int | None = None) -> np.ndarray:
         if self.low is not None and self.high is not None:
             values = np.clip(values, _at(self.low, codes), _at(self.high, codes))
         if self.fill is not None and values.dtype.kind == "f":
@@ -52,7 +52,7 @@ class VectorMap(NamedTuple):
             scaled += self.floor
         return scaled
 
-    def invert(self, scaled: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+    def invert(self, scaled: np.ndarray, codes: np.ndarray | int | None = None) -> np.ndarray:
         values = np.subtract(scaled, self.floor, dtype=np.float64)
         values /= self.stretch
         values *= _at(self.divisor, codes)
@@ -60,5 +60,5 @@ class VectorMap(NamedTuple):
         return from_signed_logs(values) if self.takes_logs else values
 
 
-def _at(parameter: np.ndarray, codes: np.ndarray | None) -> np.ndarray:
-    return parameter if codes is None else parameter.take(codes, mode="clip")
+def _at(parameter: np.ndarray, codes: np.ndarray | int | None) -> np.ndarray:
+    return parameter if codes is None else parameter.take(codes, mode="wrap")

@@ -1,0 +1,141 @@
+"""Writes the columns that are made for a row group. They come side by side, and go one by one."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+
+from streamscale.core import arrays
+from streamscale.parquet.assemble import Assembler
+from streamscale.parquet.encode import repeats
+from streamscale.parquet.footer import outline_for
+from streamscale.parquet.page_writer import place_chunk
+from streamscale.parquet.pages import Bytes, reader_of
+from streamscale.parquet.plain import PlainWriter, can_write
+from streamscale.parquet.row_mask import RowMask, windows
+from streamscale.parquet.splice import Encoder
+
+# So short a sample repeats only among some thousands of distinct values. With more, hashing them
+# takes several times as long as writing them.
+_SAMPLE = 512
+
+
+class _Store(ExitStack):
+    """Keeps pages in memory while it has room, and then in one temporary file."""
+
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self._room = room
+        self._file: Any = None
+
+    def put(self, content: Bytes) -> Bytes | tuple[int, int]:
+        if len(content) <= self._room:
+            self._room -= len(content)
+            return bytes(content)  # a compressor's buffer has the size of its input
+        self._file = self._file or self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        return self._file.tell(), self._file.write(content)
+
+    def get(self, kept: Bytes | tuple[int, int]) -> Bytes:
+        return reader_of(self._file)(*kept) if isinstance(kept, tuple) else kept
+
+
+class _Waiting:
+    """Takes a chunk's pages until its turn comes."""
+
+    def __init__(self, store: _Store) -> None:
+        self._store, self.position = store, 0
+        self._kept: list[Bytes | tuple[int, int]] = []
+
+    def write(self, content: Bytes) -> None:
+        self._kept.append(self._store.put(content))
+        self.position += len(content)
+
+    def move_to(self, out: Assembler, meta: Any) -> None:
+        place_chunk(meta, out.position, out.position)
+        out.copy(map(self._store.get, self._kept))
+        self._kept = []
+
+
+@lru_cache(maxsize=4)
+def _leaves(schema: pa.Schema) -> list[range]:
+    return [column.leaves for column in outline_for(schema).columns]
+
+
+def _is_plain(field: pa.Field, first: pa.Array) -> bool:
+    """Numbers that repeat go to pyarrow, which gives them a dictionary."""
+    return can_write(field) and not (field.type in arrays.DTYPES and repeats(first[:_SAMPLE]))
+
+
+class MadeColumns(ExitStack):
+    """For one output or, by a mask, for two. `batches` are read when the first chunk is wanted."""
+
+    def __init__(
+        self,
+        outs: Sequence[Assembler],
+        batches: Iterator[pa.RecordBatch],
+        mask: RowMask | None,
+        codec: int,
+        most_bytes: int,
+    ) -> None:
+        super().__init__()
+        self._outs, self._batches, self._mask = outs, batches, mask
+        self._codec, self._most_bytes = codec, most_bytes
+        self._plain: dict[int, list[tuple[PlainWriter, _Waiting | None]]] = {}  # by column
+        self._encoders: list[Encoder] = []
+        self._places: list[tuple[int, int]] = []  # each chunk's column, and place in an encoder
+
+    def write(self, leaf: int) -> list[Any]:
+        """Write a chunk to each output, and give their footer entries."""
+        if not self._places:
+            self._make(leaf)
+        column, place = self._places[leaf]
+        if column not in self._plain:
+            return [e.splice(out, place) for e, out in zip(self._encoders, self._outs, strict=True)]
+        chunks = []
+        for (writer, waiting), out in zip(self._plain[column], self._outs, strict=True):
+            chunks.append(writer.close())
+            if waiting:
+                waiting.move_to(out, chunks[-1].meta)
+        return chunks
+
+    def _sides(self) -> Iterator[list[pa.RecordBatch]]:
+        if self._mask is None:
+            return ([batch] for batch in self._batches)
+        pairs = windows(self._batches, self._mask)
+        return ([arrays.take_rows(b, rows) for rows in w.positions] for b, w in pairs)
+
+    def _make(self, first_leaf: int) -> None:
+        others: list[int] = []
+        for sides in self._sides():
+            if not self._places:
+                others = self._start(max(sides, key=len), first_leaf)
+            for side, batch in enumerate(sides):
+                for column, writers in self._plain.items():
+                    writers[side][0].write(batch.column(column))
+                if others and len(batch):
+                    self._encoders[side].write(batch.select(others))
+        for encoder in self._encoders:
+            encoder.finish()
+
+    def _start(self, batch: pa.RecordBatch, first_leaf: int) -> list[int]:
+        """Choose each column's writer. Gives the columns that pyarrow is to encode."""
+        store, others = self.enter_context(_Store(self._most_bytes)), []
+        encoded = 0
+        for column, leaves in enumerate(_leaves(batch.schema)):
+            if _is_plain(field := batch.field(column), batch.column(column)):
+                waiting = [None if first_leaf in leaves else _Waiting(store) for _ in self._outs]
+                self._plain[column] = [
+                    (PlainWriter(one or out, field, self._codec), one)
+                    for one, out in zip(waiting, self._outs, strict=True)
+                ]
+                self._places.append((column, 0))
+            else:
+                others.append(column)
+                self._places += [(column, encoded + at) for at in range(len(leaves))]
+                encoded += len(leaves)
+        for _ in self._outs if others else ():
+            self._encoders.append(self.enter_context(Encoder(self._codec, self._most_bytes)))
+        return others
