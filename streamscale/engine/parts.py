@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.limits import MB
-from streamscale.engine.keys import keyed_batches
 from streamscale.engine.plan import Part, WritePlan
 from streamscale.engine.recipe import Recipe
 from streamscale.engine.recoding import take_recoded
@@ -52,8 +51,23 @@ class PartWriter:
             return counts, [[at.fill(spools[at], as_csv) for at in part.places] for part in parts]
 
     def _write(self, part: Part, files: Sequence[Any], counts: Counts) -> None:
-        routes = {"gather": self._gathered, "encode": self._encoded, "text": self._as_csv}
-        routes.get(part.choice.route, self._by_pages)(part, files, counts)
+        writer = self._for_folder(part, counts) if self.plan.recipe.by_folder else self
+        routes = {"gather": writer._gathered, "encode": writer._encoded, "text": writer._as_csv}
+        routes.get(part.choice.route, writer._by_pages)(part, files, counts)
+
+    def _for_folder(self, part: Part, counts: Counts) -> "PartWriter":
+        """With the maps that the part's keys choose. A map counts nothing, so that is done here."""
+        if not part.pieces:
+            return self
+        recipe, counting = self.plan.recipe.within(part.pieces[0].folders)
+        if counting and not (part.leaves and part.leaves.start):
+            names = [one.inputs[0] for one in counting]
+            schema = pa.schema([*map(recipe.reads.field, names), *recipe.folder_keys])
+            for batch in (b for piece in part.pieces for b in piece.batches(schema, names)):
+                columns = dict(zip(schema.names, batch.columns, strict=True))
+                for one in counting:
+                    one.apply([columns[name] for name in one.inputs], counts)
+        return PartWriter(self.plan._replace(recipe=recipe), self.drafts)
 
     @cached_property
     def _rewriter(self) -> tuple[Rewriter, Recipe]:
@@ -71,6 +85,8 @@ class PartWriter:
         groups = range(first.groups.start, last.groups.stop)
 
         def made(index: int) -> Iterator[pa.RecordBatch]:
+            from streamscale.engine.keys import keyed_batches
+
             group = first.with_groups(range(index, index + 1), footer.group_rows[index])
             for batch in keyed_batches(group, recipe.inputs, recipe.keys, self.plan.tuning):
                 yield pa.RecordBatch.from_arrays(recipe.make(batch, counts), schema=recipe.made)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from streamscale.core.rewrites import Keyed, Rewrite, dropped
 from streamscale.parquet import int96
 from streamscale.parquet.retype import rearranged_schema, retyped_schema
 from streamscale.publish.target import Target
+from streamscale.sources.folder_keys import constant_keys, key_rows
 from streamscale.sources.mark import Mark
 from streamscale.sources.schemas import check_names
 from streamscale.sources.snapshot import Snapshot
@@ -36,6 +37,8 @@ class Recipe:
     mark: Mark
     compression: str | None  # None keeps the input's
     is_new_table: bool  # one that the input's metadata does not describe
+    by_folder: Sequence[Keyed]  # those of `maps` that a folder's keys choose; see `within`
+    folder_keys: pa.Schema
 
     @classmethod
     def of(
@@ -48,7 +51,7 @@ class Recipe:
         only: list[str] | None = None,
     ) -> "Recipe":
         """With `only`, the output is a new table: those columns, then the rewrites' outputs."""
-        maps, others = {}, []
+        maps, others, by_folder, constant = {}, [], [], constant_keys(snapshot)
         for rewrite in rewrites:
             first, mapping = rewrite.inputs[0], rewrite.value_map
             if first in snapshot.keys and not rewrite.keeps_input:
@@ -59,12 +62,15 @@ class Recipe:
             is_in_place = not rewrite.keeps_input and first not in maps
             if mapping and is_in_place and rewrite.outputs[0].name == first:
                 maps[first] = mapping
+            elif isinstance(rewrite, Keyed) and constant.issuperset(rewrite.inputs[1:]):
+                maps[first] = rewrite.choose([pa.nulls(1)] * len(rewrite.inputs[1:]))[0]
+                by_folder.append(rewrite)
             else:
                 others.append(rewrite)
         stored = stored_columns(snapshot, target) if only is None else only
         if only is None:  # Iceberg's files hold the keys too, which a folder leaves to its names
-            held = {name for shape in snapshot.shapes.values() for name in shape.outline.by_name}
-            others += [dropped(k) for k in snapshot.folder_keys if k in held and k not in stored]
+            held = (k for k in snapshot.folder_keys if k not in constant and k not in stored)
+            others += map(dropped, held)
         inputs = [name for rewrite in others for name in rewrite.inputs]
         fields = {field.name: field for field in snapshot.select([*stored, *inputs])}
         fields |= {field.name: field for field in snapshot.numbers(maps)}
@@ -81,7 +87,18 @@ class Recipe:
         check_names([*names, *snapshot.fields.keys() - stored & {*snapshot.keys}], "The output")
         reads = pa.schema(fields.values(), snapshot.schema.metadata if only is None else None)
         mark = mark.after(snapshot.mark.splits)
-        return cls(reads, stored, names, maps, others, mark, compression, only is not None)
+        keys = snapshot.select(dict.fromkeys(k for one in by_folder for k in one.inputs[1:]))
+        is_new = only is not None
+        return cls(reads, stored, names, maps, others, mark, compression, is_new, by_folder, keys)
+
+    def within(self, folders: str) -> tuple["Recipe", list[Keyed]]:
+        """The recipe for the rows under these folders, and the maps that would count some."""
+        row, maps, counting = key_rows(self.folder_keys, [folders]), dict(self.maps), []
+        columns = dict(zip(row.schema.names, row.columns, strict=True))
+        for one in self.by_folder:
+            maps[one.inputs[0]], counts = one.choose([columns[key] for key in one.inputs[1:]])
+            counting += [one] * counts
+        return replace(self, maps=maps), counting
 
     @cached_property
     def made(self) -> pa.Schema:

@@ -27,7 +27,7 @@ from streamscale.transforms.number import NumberTransform
 
 
 def _prepared(
-    bounds: np.ndarray | None, takes_logs: bool, values: np.ndarray, codes: np.ndarray
+    bounds: np.ndarray | None, takes_logs: bool, values: np.ndarray, codes: np.ndarray | int
 ) -> np.ndarray:
     if bounds is not None:
         values = np.clip(values, bounds[0].take(codes), bounds[1].take(codes))
@@ -50,9 +50,8 @@ class GroupFit:
                 f"--by does not work with the {methods[refused[0]]} method ({listing(refused)}). "
                 f"Use one of {', '.join(GROUPED_METHODS)}."
             )
-        self._snapshot, self._executor = snapshot, executor
-        readings = dict.fromkeys(names, Reading())
-        self.found: GroupedMoments = survey_groups(snapshot, keys, readings, executor)
+        self._snapshot, self._keys, self._executor = snapshot, keys, executor
+        self.found = self._surveyed(dict.fromkeys(names, Reading()), None)
         self._groups = Groups.shared(keys, self.found.labels)
 
     def survey(self, names: Collection[str], sketched: Collection[str]) -> Folded[Summary]:
@@ -64,11 +63,17 @@ class GroupFit:
             known |= survey(snapshot, unread, self._executor, sketched).columns
         return Folded(self.found.rows, {name: known[name] for name in names})
 
+    def _surveyed(self, readings: Mapping[str, Reading], known: Groups | None) -> GroupedMoments:
+        snapshot, keys = self._snapshot, self._keys
+        if snapshot.folder_keys:
+            from streamscale.statistics.folder_survey import goes_by_folders, survey_folders
+
+            if goes_by_folders(snapshot, keys, readings):
+                return survey_folders(snapshot, keys, readings, self._executor, known)
+        return survey_groups(snapshot, keys, readings, self._executor, known)
+
     def _measured(self, readings: Mapping[str, Reading]) -> dict[str, MomentTable]:
-        if not readings:
-            return {}
-        groups = self._groups
-        return survey_groups(self._snapshot, groups.keys, readings, self._executor, groups).tables
+        return self._surveyed(readings, self._groups).tables if readings else {}
 
     def within_groups(
         self, fitted: Mapping[str, Transform], options: FitOptions

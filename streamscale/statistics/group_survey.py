@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     """What to measure of a column: its values less an origin, or a function of those."""
 
     origin: int = 0
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None  # of values and codes
+    function: Callable[..., np.ndarray] | None = None  # of values and `codes`, or one code
 
     def values(self, column: pa.Array, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         """A value for each row, the rows that are null or not finite, and how many are infinite."""
@@ -165,6 +165,10 @@ def survey_groups(
         tables = dict.fromkeys(readings, MomentTable.empty(0))
         return GroupedMoments(0, pa.nulls(0, pa.binary()), tables, dict.fromkeys(readings, (0, 0)))
     check_size(len(found.labels), len(readings))
+    return in_order(found)
+
+
+def in_order(found: GroupedMoments) -> GroupedMoments:
     order = pc.array_sort_indices(found.labels)
     for name, table in found.tables.items():
         found.tables[name] = table.at(arrays.slots(order))

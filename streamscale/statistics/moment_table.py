@@ -1,10 +1,22 @@
 """The moments of many groups at once, as arrays with a place for each group."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streamscale.statistics.moments import Moments, range_unit
+
+_LANES = 2048
+
+
+def _down(function: np.ufunc, start: float, matrix: np.ndarray) -> np.ndarray:
+    """Fold each column. Several rows are laid side by side first, since short ones are slow."""
+    rows, length = matrix.shape
+    whole = rows - rows % (side := _LANES // length + 1)
+    lanes = function.reduce(matrix[:whole].reshape(-1, side * length), initial=start)
+    rest = np.concatenate([lanes.reshape(side, length), matrix[whole:]], dtype=np.float64)
+    return function.reduce(rest)
 
 
 class MomentTable(NamedTuple):
@@ -22,17 +34,40 @@ class MomentTable(NamedTuple):
         return cls(*(np.full(size, start) for start in (0.0, 0.0, 0.0, 0.0, np.inf, -np.inf)))
 
     @classmethod
+    def stacked(cls, groups: Sequence[Moments]) -> "MomentTable":
+        rows = [(m.count, m.shift, m.offset, m.std(0) or 0.0, m.min, m.max) for m in groups]
+        return cls(*np.array(rows, np.float64).T.copy())
+
+    @classmethod
     def of(cls, values: np.ndarray, codes: np.ndarray, count: np.ndarray) -> "MomentTable":
         """Of finite float64 values, each in the group that its code gives, which has `count`.
 
         A value with the code after the last group's is left out, and may be anything.
         """
-        count, divisor = count.astype(np.float64), np.maximum(count, 1)
 
         def folded(function: np.ufunc, start: float, terms: np.ndarray) -> np.ndarray:
             function.at(totals := np.full(len(count) + 1, start), codes, terms)
             return totals[:-1]
 
+        def by_value(numbers: np.ndarray) -> np.ndarray:
+            return np.append(numbers, 1.0).take(codes, mode="wrap")
+
+        return cls._measured(values, count, folded, by_value)
+
+    @classmethod
+    def of_columns(cls, matrix: np.ndarray) -> "MomentTable":
+        """Of finite floats, with a group for each column."""
+        return cls._measured(matrix, np.full(matrix.shape[1], len(matrix)), _down, np.asarray)
+
+    @classmethod
+    def _measured(
+        cls,
+        values: np.ndarray,
+        count: np.ndarray,
+        folded: Callable[[np.ufunc, float, np.ndarray], np.ndarray],  # a result for each group
+        by_value: Callable[[np.ndarray], np.ndarray],  # gives each value its group's number
+    ) -> "MomentTable":
+        count, divisor = count.astype(np.float64), np.maximum(count, 1)
         with np.errstate(all="ignore"):
             low, high = folded(np.minimum, np.inf, values), folded(np.maximum, -np.inf, values)
             width = np.where(count > 0, high - low, 0.0)
@@ -41,16 +76,20 @@ class MomentTable(NamedTuple):
             # Centre on a first estimate of the mean: squaring raw values would cancel digits.
             rough = folded(np.add, 0.0, values) / divisor
             shift = np.where(count > 0, np.fmin(np.fmax(rough, low), high), 0.0) + 0.0
-            deviations = np.append(shift, 0.0).take(codes, mode="wrap")
-            np.subtract(values, deviations, out=deviations)
+            deviations = values - by_value(shift)
             unit: float | np.ndarray = 1.0
             if (is_extreme := (width >= 1e120) | ((width > 0) & (width <= 1e-120))).any():
                 unit = np.where(is_extreme, np.ldexp(1.0, np.frexp(width)[1] - 1), 1.0)
-                deviations /= np.append(unit, 1.0).take(codes)
+                deviations /= by_value(unit)
             offset = folded(np.add, 0.0, deviations) / divisor
             squares = folded(np.add, 0.0, np.square(deviations, out=deviations)) / divisor
             spread = np.sqrt(np.maximum(squares - offset * offset, 0))
         return cls(count, shift, offset * unit, spread * unit, low + 0.0, high + 0.0)
+
+    def unstacked(self) -> Iterator[Moments]:
+        for count, shift, offset, spread, low, high in np.stack(self, axis=1).tolist():
+            squares = count and count * (spread / range_unit(high - low)) ** 2
+            yield Moments(int(count), shift, offset, squares, low, high)
 
     @property
     def mean(self) -> np.ndarray:

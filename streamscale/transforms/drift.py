@@ -2,17 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from streamscale.core.display import Table, Tabular
+from streamscale.engine.scan import Folded
 from streamscale.executors.base import Executor
 from streamscale.options import require
 from streamscale.sources.snapshot import Snapshot
 from streamscale.statistics.summary import Summary
 from streamscale.statistics.survey import Summarizer, reduce_columns
 from streamscale.storage.documents import known_keys
+from streamscale.transforms.base import read_fields
 from streamscale.transforms.distributions import (
     count_codes,
     has_codes,
@@ -130,9 +132,40 @@ def measure_drift(
     """`known` has the summaries of columns that need not be read, with their values outside."""
     used = (t.name for t in scaler.transforms if t.outputs or t.name in snapshot.fields)
     names = [name for name in dict.fromkeys(used) if name in scaler.summaries]
+    found = _summaries(snapshot, names, scaler, executor, known or {})
+    constant = set(scaler.constant_columns())
+    summaries = found.columns
+    for t in scaler.transforms if scaler.list_columns else ():
+        from streamscale.statistics.positions import by_position
+        from streamscale.transforms.positional import Positional
+
+        if isinstance(t, Positional):
+            read_fields([t], snapshot)  # refuses a column that holds no lists
+            table = by_position(snapshot, t.name, executor, len(t.parts))
+            summaries |= _summaries(table, t.features, scaler, executor, {}).columns
+            constant |= {part.name for part in t.parts if part.is_constant}
+            names += t.features
+    columns = {
+        name: _number_drift(scaler, name, summaries[name], found.rows, name in constant)
+        for name in names
+    }
+    if found.rows and len(scaler.value_maps) < len(scaler.transforms):
+        for name, one in _level_drift(snapshot, scaler, is_scaled, executor).items():
+            columns[name] = replace(columns.get(name, one), unseen=one.unseen, psi=one.psi)
+    return Drift(found.rows, columns)
+
+
+def _summaries(
+    snapshot: Snapshot,
+    names: Sequence[str],
+    scaler: Scaler,
+    executor: Executor,
+    known: Mapping[str, Summary],
+) -> Folded[Summary]:
+    """Measured as the training columns were, and against their ranges."""
     trained = {name: scaler.summaries[name].exact.moments for name in names}
-    sketches = {n: sketch for n in names if (sketch := scaler.summaries[n].exact.sketch)}
-    known = {name: summary for name, summary in (known or {}).items() if name not in sketches}
+    sketches = {name for name in names if scaler.summaries[name].exact.sketch}
+    known = {name: summary for name, summary in known.items() if name not in sketches}
     ranges = {name: (moments.min, moments.max) for name, moments in trained.items()}
     total_rows = 1 << 32 if snapshot.reduce_lazily else snapshot.rows
     summarizer = Summarizer(total_rows, frozenset(sketches), ranges)
@@ -143,24 +176,25 @@ def measure_drift(
     if origins:
         exact = reduce_columns(snapshot, origins, summarizer, executor, "digits", origins)
         found.columns.update(exact.columns)
-    columns, constant = {}, set(scaler.constant_columns())
-    for name, old in trained.items():
-        new, ddof = found.columns[name].moments, scaler.fitting.ddof
-        missing = old.count / scaler.rows - new.count / max(found.rows, 1)
-        if not new.count:
-            columns[name] = ColumnDrift(None, None, None, missing)
-            continue
-        old_std, new_std = 0.0 if name in constant else old.std(ddof), new.std(ddof)
-        # A constant column is divided by 1 here, as it is in scaling.
-        shift = min(max((new.mean - old.mean) / (old_std or 1), -1e300), 1e300)
-        spread = min(new_std / old_std, 1e300) if old_std and new_std is not None else None
-        outside, sketch = found.columns[name].outside / new.count, found.columns[name].sketch
-        ks = ks_distance(sketches[name], sketch) if sketch and old.count else None
-        columns[name] = ColumnDrift(shift, spread, outside, missing, ks)
-    if found.rows and len(scaler.value_maps) < len(scaler.transforms):
-        for name, one in _level_drift(snapshot, scaler, is_scaled, executor).items():
-            columns[name] = replace(columns.get(name, one), unseen=one.unseen, psi=one.psi)
-    return Drift(found.rows, columns)
+    return found
+
+
+def _number_drift(
+    scaler: Scaler, name: str, found: Summary, rows: int, is_constant: bool
+) -> ColumnDrift:
+    trained, ddof = scaler.summaries[name].exact, scaler.fitting.ddof
+    old, new = trained.moments, found.moments
+    missing = old.count / scaler.rows - new.count / max(rows, 1)
+    if not new.count:
+        return ColumnDrift(None, None, None, missing)
+    old_std, new_std = 0.0 if is_constant else old.std(ddof), new.std(ddof)
+    # A constant column is divided by 1 here, as it is in scaling.
+    shift = min(max((new.mean - old.mean) / (old_std or 1), -1e300), 1e300)
+    spread = min(new_std / old_std, 1e300) if old_std and new_std is not None else None
+    ks = None
+    if trained.sketch and found.sketch and old.count:
+        ks = ks_distance(trained.sketch, found.sketch)
+    return ColumnDrift(shift, spread, found.outside / new.count, missing, ks)
 
 
 def _level_drift(

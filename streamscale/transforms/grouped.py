@@ -86,7 +86,8 @@ class _Scaling(NamedTuple):
 
     def choose(self, keys: Sequence[pa.Array]) -> tuple[arrays.ValueMap, bool]:
         code, is_forward = int(self.groups.codes(keys)[0]), self.inverse is None
-        return _GroupMap(self, code, self.origin * is_forward), is_forward and self.falls_back[code]
+        counts = is_forward and bool(self.falls_back[code])
+        return _GroupMap(self, code, self.origin * is_forward), counts
 
     def rewrite(self) -> Rewrite:
         inputs, field = (self.name, *self.groups.keys), pa.field(self.name, self.type)

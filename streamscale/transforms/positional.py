@@ -85,9 +85,12 @@ class Positional(Transform):
                 scaled[:, position] = arrays.with_nans(made)
             return scaled
         raw, step = lists.matrix(arrays.with_nans(lists.items)), _BLOCK_VALUES // lists.length + 1
+        whole = len(raw) - len(raw) % step
         with refusing_overflow(self.name, item):
-            for start in range(0, len(raw), step):
-                scaled[start : start + step] = self._map.apply(raw[start : start + step])
+            tiled = self._map.tiled(step) if whole else self._map
+            for start in range(0, whole, step):
+                scaled[start : start + step] = tiled.apply(raw[start : start + step])
+            scaled[whole:] = self._map.apply(raw[whole:])
         return scaled
 
     @cached_property

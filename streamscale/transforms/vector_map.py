@@ -1,7 +1,7 @@
 """Many columns' or groups' linear and logarithmic transforms, applied as one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,11 @@ class VectorMap(NamedTuple):
         fill = None if first.fill is None else np.array([t.fill for t in parts])
         shared = lines[0].stretch, lines[0].floor, isinstance(first.map, LogMap)
         return cls(centre, divisor, low, high, fill, *shared)
+
+    def tiled(self, rows: int) -> "VectorMap":
+        """For a matrix of just so many rows, which NumPy then takes as one long row."""
+        parameters: Any = (np.tile(p, (rows, 1)) if isinstance(p, np.ndarray) else p for p in self)
+        return VectorMap(*parameters)
 
     def apply(self, values: np.ndarray, codes: np.ndarray | int | None = None) -> np.ndarray:
         if self.low is not None and self.high is not None:

@@ -1,6 +1,7 @@
 """--by, against pandas and exact fractions."""
 
 import json
+import logging
 import pickle
 import statistics
 from pathlib import Path
@@ -74,23 +75,19 @@ def assert_same(found, wanted):
         )
 
 
-@pytest.mark.parametrize(
-    ("seed", "options"),
-    list(
-        enumerate(
-            [
-                {},
-                {"clip": True, "fill": "mean"},
-                {"clip_quantiles": (0.1, 0.9), "fill": "median"},
-                {"method": "robust", "clip_quantiles": (0.3, 1)},
-                {"method": "log", "clip_quantiles": (0.05, 0.95), "fill": 0},
-                {"method": "minmax", "fill": -1},
-                {"method": "maxabs"},
-                {"method": "none", "fill": "mean"},
-            ]
-        )
-    ),
-)
+OPTIONS = [
+    {},
+    {"clip": True, "fill": "mean"},
+    {"clip_quantiles": (0.1, 0.9), "fill": "median"},
+    {"method": "robust", "clip_quantiles": (0.3, 1)},
+    {"method": "log", "clip_quantiles": (0.05, 0.95), "fill": 0},
+    {"method": "minmax", "fill": -1},
+    {"method": "maxabs"},
+    {"method": "none", "fill": "mean"},
+]
+
+
+@pytest.mark.parametrize(("seed", "options"), list(enumerate(OPTIONS)))
 def test_groups_agree_with_pandas_everywhere(seed, options, monkeypatch):
     monkeypatch.setattr(group_quantiles, "_SORTED_VALUES", 40)
     monkeypatch.setattr(group_quantiles, "_BINS", 2000)
@@ -111,6 +108,83 @@ def test_groups_agree_with_pandas_everywhere(seed, options, monkeypatch):
         streamscale.batches(d, scaler, dtype="float64") for d in ("new.parquet", "out")
     )
     np.testing.assert_array_equal(raw, scaled)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_keys_are_read_from_their_dictionaries_for_as_long_as_those_last(tune, seed):
+    tune(page_rows=100, batch_values=1, block_rows=700)
+    table, keys = sensors(seed, 5000), [["sensor"], ["site"], ["site", "sensor"]][seed % 3]
+    site = pa.array(np.arange(5000) // 300, pa.int16(), mask=np.arange(5000) % 97 == 0)
+    table = table.set_column(1, "site", site).append_column("row_id", [np.arange(5000)])
+    limit = {"dictionary_pagesize_limit": 24, "write_batch_size": 100} if seed > 2 else {}
+    path = write("t.parquet", table, row_group_size=2600, max_rows_per_page=500, **limit)
+    streamscale.run(path, "out", by=keys, columns=["x", "count"], test_fraction=0.3)
+    train, test = (table.take(read(f"out/{side}")["row_id"]) for side in ("train", "test"))
+    assert len(train) + len(test) == 5000
+    assert_same(read("out/train").to_pandas(), expected(train, train, keys))
+    assert_same(read("out/test").to_pandas(), expected(train, test, keys))
+
+
+def in_folders(table, name):
+    """Gives the rows that it writes, without those whose key is blank."""
+    table = table.append_column("row_id", [np.arange(len(table))])
+    table = table.filter(pa.array([key != "" for key in table["sensor"].to_pylist()]))
+    pq.write_to_dataset(table, name, ["site", "sensor"])
+    return table
+
+
+def by_row_id(path):
+    files = [path] if "." in path else Path(path).rglob("*.parquet")
+    tables = (pq.read_table(f, columns=["row_id", "x", "count"], partitioning=None) for f in files)
+    return pa.concat_tables(tables).sort_by("row_id")
+
+
+@pytest.mark.parametrize(("seed", "options"), list(enumerate(OPTIONS)))
+def test_keys_that_folders_give_take_the_routes_of_plain_columns(tune, caplog, seed, options):
+    tune(tiny_rows=1, page_rows=[10, 1 << 15][seed % 2], piece_values=2000, band_values=1)
+    keys = ["sensor", "site"][: 1 + seed // 4]
+    train, new = in_folders(sensors(seed), "train"), in_folders(sensors(seed + 99), "new")
+    wanted = expected(train, new, keys, **options)
+    options = options | {"by": keys, "columns": ["x", "count"]}
+    caplog.set_level(logging.INFO, "streamscale")
+    scaler = streamscale.fit("train", workers=1, **options)
+    assert streamscale.fit("train", workers=3, **options) == scaler
+    said = []
+    for data, out in (("new", "out"), ("new", "one.parquet"), (new, "rows.parquet")):
+        with pytest.warns(StreamscaleWarning, match="unseen or small groups") as caught:
+            streamscale.transform(data, scaler, out)
+        said += [str(caught[0].message)]
+        assert_same(by_row_id(out).to_pandas(), wanted)
+    assert len(set(said)) == 1
+    assert by_row_id("out").to_pandas().equals(by_row_id("rows.parquet").to_pandas())
+    assert "write: map" in caplog.text and "splice" not in caplog.text
+    assert "group statistics: rows" not in caplog.text
+
+
+def test_folders_are_split_and_inverted_by_their_pages(tune, caplog):
+    tune(tiny_rows=1, page_rows=1)
+    table = in_folders(sensors(3), "data")
+    caplog.set_level(logging.INFO, "streamscale")
+    outcome = streamscale.run("data", "out", by="sensor", exclude="site", test_fraction=0.3)
+    ids = (by_row_id(f"out/{side}")["row_id"] for side in ("train", "test"))
+    train, test = (table.filter(np.isin(table["row_id"], rows)) for rows in ids)
+    assert_same(by_row_id("out/test").to_pandas(), expected(train, test, ["sensor"]))
+    assert "write: split" in caplog.text and "splice" not in caplog.text
+    for name, drift in streamscale.drift(test, outcome.scaler, raw=True).columns.items():
+        assert vars(outcome.drift.columns[name]) == pytest.approx(vars(drift))
+    streamscale.transform("out/test", outcome.scaler, "back", inverse=True)
+    assert by_row_id("back")["count"].equals(test["count"])
+    np.testing.assert_allclose(by_row_id("back")["x"], test["x"], 1e-9, 1e-12)
+
+
+def test_a_model_takes_values_clipped_and_filled_within_groups():
+    train, new, options = sensors(0), sensors(1), {"clip_quantiles": (0.1, 0.9), "fill": "median"}
+    x, new_x = (pd.DataFrame(expected(train, t, ["sensor"], **options)) for t in (train, new))
+    y = x @ [2, -1] + np.random.default_rng(0).normal(size=len(x))
+    data = train.append_column("y", [y.to_numpy()])
+    model = streamscale.train(data, target="y", by="sensor", exclude="site", **options)
+    weights = np.linalg.lstsq(x.assign(one=1), y)[0]
+    np.testing.assert_allclose(model.predict(new), new_x.assign(one=1) @ weights, atol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["standard", "log", "minmax"])
@@ -154,6 +228,11 @@ def test_each_group_keeps_its_digits_however_far_from_the_others():
 def test_long_integers_merge_and_come_back():
     table = pa.table({"key": [0, 1] * 3, "x": [2**60 + n for n in (1, 10, 2, 20, 3, 30)]})
     merged = streamscale.merge(*(streamscale.fit(p, by="key") for p in (table[:2], table[2:])))
+    pq.write_to_dataset(table, "folders", ["key"])
+    streamscale.transform("folders", merged, "out")
+    assert read("out", "x") == pytest.approx([-1, 0, 1] * 2)
+    streamscale.transform("out", merged, "back", inverse=True)
+    assert read("back") == read("folders")
     for scaler in (streamscale.fit(table, by="key"), merged):
         scaled = scaler.transform(table)
         assert scaled["x"].to_pylist() == pytest.approx([-1, -1, 0, 0, 1, 1])

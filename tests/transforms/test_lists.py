@@ -69,7 +69,7 @@ def test_positions_are_scaled_as_columns_would_be(seed, options):
 
 
 def test_workers_dask_merge_and_the_inverse(monkeypatch):
-    monkeypatch.setattr(positions, "_BLOCK_VALUES", 60)
+    monkeypatch.setattr(positions, "_CACHED_VALUES", 60)
     table = vectors(0)
     path, x = write("t.parquet", table, row_group_size=30), matrix(table)
     wanted = (x - np.nanmean(x, 0)) / np.nanstd(x, 0, ddof=1)
@@ -107,6 +107,45 @@ def test_a_run_trains_on_float32_embeddings():
     np.testing.assert_allclose(matrix(read("out/train")).mean(0), 0, atol=1e-6)
     coefficients = streamscale.Model.load("out/model.json").coefficients
     assert dict(coefficients) == pytest.approx({"v[0]": 1, "v[1]": 2, "v[2]": -3}, abs=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_long_row_groups_of_full_lists_keep_their_digits(tune, dtype):
+    tune(page_rows=100)
+    x = np.random.default_rng(0).normal([3e4, 0, -9], [2, 900, 1], (30_000, 3)).astype(dtype)
+    path = write("in.parquet", {"v": pa.FixedSizeListArray.from_arrays(x.ravel(), 3)})
+    scaler = streamscale.run(path, "out", columns="v", dtype="float64").scaler
+    x = x.astype(np.longdouble)
+    for name, column in zip(scaler.columns, x.T, strict=True):
+        found, wanted = scaler.statistics[name], [column.mean(), column.std(ddof=1)]
+        assert [found.mean, found.std] == pytest.approx(wanted, rel=1e-13)
+        assert (found.min, found.max) == (column.min(), column.max())
+    np.testing.assert_allclose(
+        matrix(read("out/train")), (x - x.mean(0)) / x.std(0, ddof=1), atol=1e-10
+    )
+
+
+def test_drift_compares_positions_as_it_would_columns(monkeypatch, cli):
+    monkeypatch.setattr(positions, "_BLOCK_VALUES", 60)
+    train, new = vectors(0), vectors(1)
+    scaler = streamscale.fit(train, columns="v", quantiles=True, out="s.json")
+    columns = streamscale.fit(matrix(train), quantiles=True)
+    wanted = streamscale.drift(matrix(new), columns, raw=True).columns.values()
+    streamscale.transform(write("new.parquet", new, row_group_size=30), scaler, "out")
+    lazy = dd.from_pandas(new.to_pandas(types_mapper=pd.ArrowDtype), 3)
+    for data, is_scaled in (("new.parquet", False), (lazy, False), ("out", True)):
+        found = streamscale.drift(data, scaler, already_scaled=is_scaled)
+        assert list(found.columns) == ["v[0]", "v[1]", "v[2]"] and found.rows == 200
+        for ours, theirs in zip(found.columns.values(), wanted, strict=True):
+            assert vars(ours) == pytest.approx(vars(theirs))
+    write("far.parquet", {"v": np.add(matrix(new), [0, 500, 0]).tolist()})
+    command = "drift", "far.parquet", "--scaler", "s.json", "--fail-above", "2"
+    assert "'v[1]'" in cli(*command, status=1).output
+    assert streamscale.drift(pa.table({"v": [None]}), scaler).columns["v[0]"].shift is None
+    with pytest.raises(StreamscaleError, match="has a list of 2 values"):
+        streamscale.drift(pa.table({"v": [[1.0, 2.0]]}), scaler)
+    with pytest.raises(StreamscaleError, match="not lists of numbers"):
+        streamscale.drift(pa.table({"v": [1.0]}), scaler)
 
 
 def test_refusals():

@@ -18,6 +18,7 @@ from streamscale.sources.source import Data, Source
 from streamscale.statistics.moments import Moments
 from streamscale.storage.documents import Address
 from streamscale.transforms.drift import Drift, measure_drift
+from streamscale.transforms.positional import Positional
 from streamscale.transforms.scaled_check import Claim, needs_scaling
 from streamscale.transforms.scaler import Scaler, as_scaler
 
@@ -44,11 +45,16 @@ def drift(
 def _in_scaled_units(scaler: Scaler, snapshot: Snapshot) -> Scaler:
     """The scaler with the statistics of its scaled training data, to compare scaled data with."""
     summaries = dict(scaler.summaries)
-    for name in filter(summaries.__contains__, scaler.scaled):
-        mapping = scaler.value_maps[name].affine if name in scaler.value_maps else None
+    numbers = {name: (name, scaler.value_maps.get(name)) for name in scaler.scaled}
+    for t in scaler.transforms:
+        if isinstance(t, Positional):
+            numbers |= {part.name: (t.name, part) for part in t.parts}
+    for name in filter(summaries.__contains__, numbers):
+        column, number = numbers[name]
+        mapping = number.affine if number else None
         require(
             mapping,
-            f"Drift cannot be measured on scaled data, since the scaling of {name!r} is not "
+            f"Drift cannot be measured on scaled data, since the scaling of {column!r} is not "
             "linear, or clips or fills. Give the raw data.",
         )
         assert mapping is not None
@@ -58,7 +64,8 @@ def _in_scaled_units(scaler: Scaler, snapshot: Snapshot) -> Scaler:
         slack = 1e-7 * max(abs(low), abs(high))  # the ends may have been rounded to float32
         moments = Moments(old.count, mean, 0.0, std * std * old.count, low - slack, high + slack)
         if sketch := summaries[name].sketch:  # rounded as the data was, so that ties stay ties
-            is_narrow = snapshot.numbers([name]).types == [pa.float32()]
+            [kind] = snapshot.select([column]).types
+            is_narrow = getattr(kind, "value_type", kind) == pa.float32()
             values = mapping.apply(sketch.values.copy()).astype("f4" if is_narrow else "f8")
             sketch = sketch._replace(values=values.astype(np.float64))
         summaries[name] = summaries[name]._replace(moments=moments, sketch=sketch)
