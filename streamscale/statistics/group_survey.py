@@ -20,7 +20,7 @@ from streamscale.statistics.moments import range_overflow
 from streamscale.statistics.summary import Summary
 
 MOST_CELLS = 12_000_000  # groups times columns, which keeps a scaler file within its limit
-_BLOCK_VALUES, _BLOCK_ROWS = 1 << 21, 1 << 19  # enough that work for each group is a small part
+_BLOCK_VALUES, _BLOCK_ROWS = 1 << 21, 1 << 18  # enough that work for each group is a small part
 
 Block = Callable[[str], pa.Array]  # gives a column, until the next block is taken
 
