@@ -15,7 +15,6 @@ from streamscale.parquet.groups import checked_group, numeric_chunk
 from streamscale.parquet.pages import Unsupported, read_at
 from streamscale.parquet.row_mask import RowMask, Window, windows
 from streamscale.parquet.structs import blaming
-from streamscale.sources.parquet_files import ParquetPiece
 from streamscale.sources.snapshot import Fold, Folded, Piece, RowGroups
 
 SideFold = Callable[[str, Iterator[Sequence[arrays.Values]]], Folded]  # takes pairs of values
@@ -23,7 +22,6 @@ SideFold = Callable[[str, Iterator[Sequence[arrays.Values]]], Folded]  # takes p
 
 def file_label(piece: RowGroups) -> str:
     """Which file to name, where several are open at once and one is damaged."""
-    assert isinstance(piece, ParquetPiece)
     return piece.file.label
 
 
@@ -103,7 +101,7 @@ def fold_pages(
         def from_pages(name: str) -> Iterator[arrays.Values]:
             for piece, source, footer, groups in opened:
                 leaf, read = footer.outline.by_name[name].leaves.start, partial(read_at, source)
-                with blaming(file_label(piece)):
+                with blaming(piece.file.label):
                     for group in groups:
                         yield from numeric_chunk(read, footer, group, leaf).values(
                             tuning.counted_values
@@ -114,7 +112,7 @@ def fold_pages(
                 batches = piece.batches(pa.schema([field]), [field.name])
                 if field.name in footer.outline.by_name:  # and not a partition key
                     batches = decode(source, footer, piece.groups, [field.name], 1 << 16)
-                with blaming(file_label(piece)):
+                with blaming(piece.file.label):
                     yield from (arrays.present(batch.column(0)) for batch in batches)
 
         def folded(field: pa.Field) -> Folded:

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from streamscale.core.limits import MB
 from streamscale.core.tuning import Tuning
-from streamscale.engine.folding import file_label
 from streamscale.engine.sides import DividedPiece
 from streamscale.parquet.gather import TinyGroup
 from streamscale.parquet.groups import OpenGroup, checked_group
@@ -43,7 +42,7 @@ def gathered_groups(pieces: Sequence[Piece], tuning: Tuning) -> Iterator[list[Ti
                 group = checked_group(footer, index, range(stored.leaf_count))
                 at = OpenGroup(source, footer, index, group)
                 is_test = mask.window(0, mask.rows).is_test if mask else None
-                run.append(TinyGroup(at, read, file_label(stored), is_test))
+                run.append(TinyGroup(at, read, stored.file.label, is_test))
                 rows, size = rows + group.rows, size + footer.group_bytes[index]
             if not is_copied:
                 yield run

@@ -139,7 +139,7 @@ def _packed(snapshot: Snapshot, most: int, may_gather: bool) -> Iterator[tuple[l
     for (*_, is_tiny), alike in groupby(pieces, lambda p: (p.folders, p.shape, tiny_groups(p) > 0)):
         stretch = list(alike)
         is_gathered = is_tiny and sum(map(tiny_groups, stretch)) >= tuning.gathered_groups
-        by_file = (list(shared) for _, shared in groupby(stretch, lambda piece: piece.file_id))
+        by_file = (list(shared) for _, shared in groupby(stretch, lambda piece: piece.file))
         for shared in [stretch] if is_gathered else by_file:
             yield from ((run, is_gathered) for run in runs(shared, lambda piece: piece.size, most))
 

@@ -34,18 +34,7 @@ class _View(Piece):
 
     def __init__(self, whole: Piece, rows: int) -> None:
         self.whole, self.rows, self.size, self.shape = whole, rows, whole.size, whole.shape
-
-    @property
-    def folders(self) -> str:
-        return self.whole.folders
-
-    @property
-    def is_remote(self) -> bool:
-        return self.whole.is_remote
-
-    @property
-    def file_id(self) -> object:
-        return self.whole.file_id
+        self.file = whole.file
 
     def lossless(self, schema: pa.Schema) -> pa.Schema:
         return self.whole.lossless(schema)

@@ -12,10 +12,9 @@ from streamscale.core.limits import MB
 from streamscale.core.spans import ColumnReader
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
-from streamscale.parquet.bitpacked import all_present
+from streamscale.parquet.bitpacked import all_present, look_up
 from streamscale.parquet.numeric import NumericChunk
 from streamscale.parquet.pages import Bytes, Unsupported, unpack
-from streamscale.parquet.row_mask import taken
 from streamscale.parquet.unpacking import unpack_indices, unpack_levels
 
 _STRETCH_BYTES = 3 * MB
@@ -78,16 +77,26 @@ class BlockReader:
         self._upcoming = chain(iter([first]), stretches)
 
     def __iter__(self) -> Iterator[Block]:
+        return self._all_blocks(keeps_indices=True)
+
+    def looked_up(self) -> Iterator[Block]:
+        """The blocks of a column of numbers, with values in place of indices."""
+        return self._all_blocks(keeps_indices=False)
+
+    def _all_blocks(self, keeps_indices: bool) -> Iterator[Block]:
         start = 0
         for is_indexed, pages in self._upcoming:
-            yield from self._blocks(start, is_indexed, pages)
-            start += sum(page.rows for page in pages)
-
-    def looked_up(self, block: Block) -> Block:
-        """The block with values in place of indices."""
-        if not block.is_indexed:
-            return block
-        return block._replace(values=taken(self.dictionary, block.values), is_indexed=False)
+            valid, counts = present_in(pages)
+            filled = [(page.content, n) for page, n in zip(pages, counts, strict=True) if n]
+            if not (is_indexed and filled):
+                parts: Iterator[Any] = (self._chunk.form.numbers(*page) for page in filled)
+            elif keeps_indices or not len(self.dictionary):
+                parts = unpack_indices(filled, len(self.dictionary))
+            else:
+                parts = look_up(self.dictionary, filled)
+            rows, reader = sum(page.rows for page in pages), ColumnReader(parts)
+            yield from self._blocks(start, rows, valid, reader, is_indexed and keeps_indices)
+            start += rows
 
     def _stretches(self, pages: Iterator[tuple[Any, Any]]) -> Iterator[tuple[bool, list[DataPage]]]:
         """Neighbouring pages of indices or of values, which are decoded in one call."""
@@ -106,14 +115,10 @@ class BlockReader:
             was_indexed, rows, size = is_indexed, rows + data.values, size + page.header.plain_size
         yield was_indexed, held
 
-    def _blocks(self, first: int, is_indexed: bool, pages: list[DataPage]) -> Iterator[Block]:
-        (valid, counts), total = present_in(pages), sum(page.rows for page in pages)
-        filled = [(page.content, n) for page, n in zip(pages, counts, strict=True) if n]
-        if is_indexed:
-            parts = unpack_indices(filled, len(self.dictionary))
-        else:
-            parts = (self._chunk.form.numbers(*page) for page in filled)
-        reader, start = ColumnReader(parts), 0
+    def _blocks(
+        self, first: int, total: int, valid: Any, reader: ColumnReader, is_indexed: bool
+    ) -> Iterator[Block]:
+        start = 0
         while start < total:
             rows = count = min(self._step - (first + start) % self._step, total - start)
             present = None

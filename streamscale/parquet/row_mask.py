@@ -41,8 +41,10 @@ class Window:
             return self
         if self._last is None or not self._last[0].equals(valid):
             is_valid = arrays.slots(valid).view(bool)
-            # Unlike a boolean index, these two steps have no branch to mispredict.
-            is_test = self.is_test.take(np.flatnonzero(is_valid), mode="wrap")
+            if 16 * valid.false_count < len(valid):
+                is_test = self.is_test[is_valid]
+            else:  # a boolean index would mispredict too many branches
+                is_test = self.is_test.take(np.flatnonzero(is_valid), mode="wrap")
             self._last = valid, Window(is_test)
         return self._last[1]
 

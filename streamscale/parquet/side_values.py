@@ -59,14 +59,14 @@ def side_values(chunk: NumericChunk, mask: RowMask, tuning: Tuning) -> Iterator[
         return
     reader = BlockReader(chunk, tuning)
     counter = _SideCounter(len(reader.dictionary), mask.rows) if reader.repeats else None
-    for block in reader:
+    for block in reader if counter else reader.looked_up():
         if not len(block.values):
             continue
         window = mask.window(block.start, block.rows).without_nulls(block.valid)
         if counter and block.is_indexed:
             counter.add(block.values, window.is_test)
         else:
-            yield window.divide(reader.looked_up(block).values)
+            yield window.divide(block.values)
     if counter and len(reader.dictionary):
         entries = reader.dictionary.astype(np.float64)
         yield [

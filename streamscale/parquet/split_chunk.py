@@ -206,7 +206,7 @@ def split_chunk(
     dictionary, blocks = reader.dictionary, iter(reader)
     is_held = max(4 * meta.values, meta.plain_size) <= tuning.held_bytes
     if chunk.form.dtype.kind != "S" and not (reader.repeats or is_categorical):
-        dictionary, blocks = None, map(reader.looked_up, blocks)
+        dictionary, blocks = None, reader.looked_up()
         if is_held and meta.codec and may_gain_dictionary(meta):
             dictionary, blocks = _indexed(blocks)
     read_again = None if is_held else partial(BlockReader, chunk, tuning)

@@ -47,7 +47,7 @@ def of_documents(size: int) -> Demand:
 
 def _of_files(snapshot: Snapshot, needs: Needs, target: Target | None) -> Demand:
     stored = [groups for piece in snapshot.pieces if (groups := piece.row_groups)]
-    footers = sorted({groups.file_id: groups.footer_bytes for groups in stored}.values())
+    footers = sorted({groups.file: groups.footer_bytes for groups in stored}.values())
     # A task parses one footer and builds another, while the last few stay cached.
     task = 4 * sum(footers[-1:]) + 2 * sum(footers[-4:])
     is_joined = target is not None and target.kind == "parquet"

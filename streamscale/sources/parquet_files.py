@@ -29,21 +29,16 @@ from streamscale.sources.listing import changed
 from streamscale.sources.mark import Mark, mark_of, unmarked
 from streamscale.sources.schemas import check_names, conform, key_fields, keys_of, unify
 from streamscale.sources.snapshot import DEFAULT_COMPRESSION, RowGroups, Shape, Snapshot, runs
-from streamscale.storage import REQUEST_BYTES, Entry, Location
+from streamscale.sources.snapshot import ParquetFile as ParquetFile
+from streamscale.storage import REQUEST_BYTES, Location
 from streamscale.storage.documents import digest
-
-
-class ParquetFile(NamedTuple):
-    entry: Entry
-    folders: str
-    label: str  # what the user calls it: a scratch file goes by its CSV's name
 
 
 @dataclass(frozen=True)
 class ParquetPiece(RowGroups):
     """Some row groups of one file."""
 
-    file: ParquetFile
+    file: ParquetFile = field()
     digest: str
     shape: str = field()
     groups: range
@@ -57,18 +52,6 @@ class ParquetPiece(RowGroups):
     footer_bytes: int
     large_pages: Mapping[str, int] = field(compare=False)
     first_number: int | None = None
-
-    @property
-    def folders(self) -> str:
-        return self.file.folders
-
-    @property
-    def is_remote(self) -> bool:
-        return self.file.entry.location.store is not None
-
-    @property
-    def file_id(self) -> object:
-        return self.file
 
     def with_groups(self, groups: range, rows: int) -> Self:
         if groups == self.groups:

@@ -16,6 +16,7 @@ from streamscale.core.tuning import Tuning, current_tuning
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.outline import Outline
 from streamscale.sources.mark import Mark
+from streamscale.storage import Entry
 
 DEFAULT_COMPRESSION = "snappy"  # for input that is not Parquet
 
@@ -33,27 +34,29 @@ class Shape(NamedTuple):
     outline: Outline
 
 
+class ParquetFile(NamedTuple):
+    entry: Entry
+    folders: str
+    label: str  # what the user calls it: a scratch file goes by its CSV's name
+
+
 class Piece(ABC):
     """The small, picklable address of a run of rows."""
 
     rows: int
     size: int  # in bytes, as stored
+    file: ParquetFile | None = None  # that holds its rows. No output part mixes two long ones
     shape: str = ""  # its file's key in the snapshot's shapes, if it has `row_groups`
     first_number: int | None = None  # of its rows, in a split of files without a key
 
     @property
     def folders(self) -> str:
         """The key=value folders that it lies under."""
-        return ""
+        return self.file.folders if self.file else ""
 
     @property
     def is_remote(self) -> bool:
-        return False
-
-    @property
-    def file_id(self) -> object:
-        """Equal for the pieces of one file. No output part mixes two."""
-        return self.folders
+        return bool(self.file and self.file.entry.location.store)
 
     @property
     def in_memory(self) -> pa.Table | None:
@@ -94,6 +97,7 @@ class Piece(ABC):
 class RowGroups(Piece):
     """Consecutive row groups of a Parquet file, which can also be read page by page."""
 
+    file: ParquetFile
     groups: range
     leaf_count: int
     has_long_groups: bool  # long enough that walking their pages beats pyarrow's reader

@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -43,27 +43,12 @@ class Layout(NamedTuple):
     sources: dict[str, tuple[pa.Field | None, pa.Field | None]]  # as stored, and as decoded
 
 
-@dataclass(frozen=True)
 class ProjectedPiece(Piece):
     """Row groups without their deleted rows, in the table's present columns."""
 
-    stored: ParquetPiece
-    layout: Layout
-    deleted: bytes
-    rows: int
-    size: int
-
-    @property
-    def folders(self) -> str:
-        return self.stored.folders
-
-    @property
-    def is_remote(self) -> bool:
-        return self.stored.is_remote
-
-    @property
-    def file_id(self) -> object:
-        return self.stored.file_id
+    def __init__(self, stored: ParquetPiece, layout: Layout, deleted: bytes, rows: int) -> None:
+        self.stored, self.layout, self.deleted = stored, layout, deleted
+        self.rows, self.size, self.file = rows, stored.size, stored.file
 
     def batches(
         self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
@@ -169,7 +154,7 @@ def _projected(
     for piece in pieces:
         gone, mask = mask[: piece.rows], mask[piece.rows :]
         if rows := piece.rows - int(np.count_nonzero(gone)):
-            yield ProjectedPiece(piece, layout, _packed(gone), rows, piece.size)
+            yield ProjectedPiece(piece, layout, _packed(gone), rows)
 
 
 def _schema(table: Table, plain: list[Snapshot], is_all_plain: bool) -> pa.Schema:
