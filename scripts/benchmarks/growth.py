@@ -3,13 +3,16 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
+import pyarrow as pa
 
+import streamscale
 from benchmarks import workloads as w
 from benchmarks.cases import STREAMSCALE, Cases, python
 from benchmarks.measuring import Run, clear, run
@@ -48,6 +51,37 @@ def tenfold(cases: Cases, runs: int) -> Iterator[str]:
             )
             cells.append(measured([*STREAMSCALE, "run", data, "-o", cases.out], cases.out, runs)[1])
         yield f"| {name} | {count:,} | {' | '.join(cells)} |"
+
+
+def many_levels(cases: Cases, runs: int) -> Iterator[str]:
+    """Memory for ten copies of clicks, each job run once; and the load of a long vocabulary."""
+    yield "| Job on clicks | Once | Ten times the rows |\n|---|---|---|"
+    training = ["--target", "click", "--loss", "logistic", "--epochs", 2, "--scaler"]
+    for name, folder, command in (
+        ("encode", cases.data("clicks"), ["run", "--encode", "ordinal", "--exclude", "click"]),
+        ("two epochs", cases.clicks / "train", ["train", *training, cases.clicks / "scaler.json"]),
+    ):
+        cells, out = [], f"{cases.out}.json" if "train" in command else cases.out
+        for count in (1, 10):
+            with copies(folder, count, cases.root) as data:
+                done = run([*STREAMSCALE, *command, data, "-q", "-o", out], cases.out, True)
+            cells.append(cell(done.seconds, done))
+        yield f"| {name} | {' | '.join(cells)} |"
+    names = pa.table({"name": [f"customer {number}" for number in range(w.M)]})
+    scaler = cases.root / "million-levels.json"
+    streamscale.fit(names, encode="name=ordinal", max_categories=w.M).save(scaler)
+    load = [sys.executable, "-c", f"import streamscale; streamscale.Scaler.load({str(scaler)!r})"]
+    yield f"\nA process that loads a million levels: {measured(load, cases.out, runs)[1]}."
+    scaler.unlink()
+
+
+@contextmanager
+def copies(folder: Path, count: int, root: Path) -> Iterator[Path]:
+    """A temporary folder with each of the folder's Parquet files so many times."""
+    with TemporaryDirectory(dir=root) as to:
+        for number, path in enumerate(sorted(folder.glob("*.parquet")) * count):
+            shutil.copy(path, f"{to}/{number}.parquet")
+        yield Path(to)
 
 
 def partitions(cases: Cases, runs: int) -> Iterator[str]:
@@ -120,27 +154,20 @@ def start_up(cases: Cases, runs: int) -> Iterator[str]:
 
 def beyond_memory(cases: Cases, runs: int) -> Iterator[str]:
     """Copies of dense, a tenth more than the memory holds. They are deleted afterwards."""
-    [source], folder = cases.data("dense").glob("*.parquet"), cases.root / "beyond-memory"
+    [source] = cases.data("dense").glob("*.parquet")
     count = int(1.1 * psutil.virtual_memory().total / source.stat().st_size) + 1
     size = count * source.stat().st_size
     if shutil.disk_usage(cases.root).free < 2.1 * size:
         yield f"Skipped: it needs {2.1 * size / 1e9:.0f} GB of free disk."
         return
-    try:
-        folder.mkdir()
-        for number in range(count):
-            shutil.copy(source, folder / f"{number}.parquet")
-        done = run(
-            [*STREAMSCALE, "run", folder, "-o", cases.out, "--json"], cases.out, watch_memory=True
-        )
-        yield f"{size / 1e9:.1f} GB, {done.answer['rows']:,} rows: {cell(done.seconds, done)}."
-    finally:
-        shutil.rmtree(folder)
-        clear(cases.out)
+    with copies(source.parent, count, cases.root) as data:
+        done = run([*STREAMSCALE, "run", data, "-o", cases.out, "--json"], cases.out, True)
+    clear(cases.out)
+    yield f"{size / 1e9:.1f} GB, {done.answer['rows']:,} rows: {cell(done.seconds, done)}."
 
 
 def growth_tables(cases: Cases, only: list[str], runs: int) -> Iterator[str]:
-    for table in (start_up, workers, gil, tenfold, partitions, beyond_memory):
+    for table in (start_up, workers, gil, tenfold, many_levels, partitions, beyond_memory):
         name = table.__name__.replace("_", "-")
         if not only or name in only:
             yield f"\n## {name}\n"
