@@ -45,9 +45,14 @@ class _CodeWriter:
     def keep_indices(self, at: OpenGroup) -> None:
         """Replace the dictionary and keep the index pages, or raise `Unsupported` at once."""
         name = self._recoded.inputs[0]
-        if at.footer.outline.by_name[name].element.repetition != s.OPTIONAL:
-            raise Unsupported  # its pages lack the levels
+        column = at.footer.outline.by_name[name]
+        statistics = at.group.chunks[column.leaves.start].meta.statistics
+        # A required column's pages lack the levels, and a null's code has no index.
+        if column.element.repetition != s.OPTIONAL or (statistics and statistics.null_count):
+            raise Unsupported
         chunk, entries, rows = counted_dictionary(at, name)
+        if rows[-1]:
+            raise Unsupported
         self._used(codes := self._recoded.codes(entries), rows)
         self._write_dictionary(codes[:-1])
         for page, data in chunk.pages():

@@ -13,8 +13,7 @@ from streamscale.core.cancellation import stop_if_cancelled
 from streamscale.core.limits import MB
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
-from streamscale.parquet.bitpacked import IndexPages
-from streamscale.parquet.blocks import Block, BlockReader
+from streamscale.parquet.blocks import Block, BlockReader, DataPage, opened_page, present_in
 from streamscale.parquet.counting import count_indices
 from streamscale.parquet.decode import decode
 from streamscale.parquet.groups import OpenGroup, numeric_chunk
@@ -121,27 +120,29 @@ def text_batches(
 def counted_dictionary(at: OpenGroup, name: str) -> tuple[NumericChunk, pa.Array, np.ndarray]:
     """A chunk, its entries and their `entry_counts`, straight from the index pages.
 
-    Raises `Unsupported` unless it has a small dictionary, no other values and no nulls.
+    Raises `Unsupported` unless it has a small dictionary and no other values.
     """
     chunk = _text_chunk(at, name)
-    if chunk.meta.statistics and chunk.meta.statistics.null_count:
-        raise Unsupported
     pages = chunk.pages()
     page, data = next(pages)
     if data is not None or not 0 < page.header.dictionary.values <= _MOST_COUNTED:
         raise Unsupported
     entries = chunk.dictionary(page)
     counts, size = np.zeros(len(entries) + 1, np.int64), 0
-    waiting: IndexPages = []
+    waiting: list[DataPage] = []
     for page, data in pages:
         if data.encoding == s.PLAIN:
             raise Unsupported
-        _, content, count = chunk.contents(page, data)
-        if count < data.values or (count and not len(content)):
-            raise Unsupported
-        waiting += [(content, count)] * bool(count)
-        if (size := size + len(content)) > _WAITING_BYTES:
-            counts[:-1] += count_indices(waiting, len(entries))
+        waiting.append(opened_page(chunk, page, data))
+        if (size := size + page.header.plain_size) > _WAITING_BYTES:
+            counts += _page_counts(waiting, len(entries))
             waiting, size = [], 0
-    counts[:-1] += count_indices(waiting, len(entries))
-    return chunk, entries, counts
+    return chunk, entries, counts + _page_counts(waiting, len(entries))
+
+
+def _page_counts(pages: list[DataPage], entries: int) -> np.ndarray:
+    present = present_in(pages)[1]
+    filled = [(page.content, count) for page, count in zip(pages, present, strict=True) if count]
+    if not all(len(content) for content, _ in filled):
+        raise Unsupported
+    return np.append(count_indices(filled, entries), sum(p.rows for p in pages) - sum(present))

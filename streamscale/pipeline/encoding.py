@@ -34,6 +34,16 @@ class Encoded(NamedTuple):
     left: dict[str, str]  # columns that were passed over, each with the reason
 
 
+def import_encoders(options: FitOptions) -> None:
+    """Before a job forks its workers, each of which would otherwise import them again."""
+    if methods := {method for _, method in encode_rules(options)} - {"none"}:
+        import streamscale.parquet.recode
+        import streamscale.statistics.level_survey  # noqa: F401
+
+        for method in methods:
+            transform_class(method)
+
+
 def categorical_columns(snapshot: Snapshot) -> list[str]:
     """Text, dictionaries, pandas categories and partition keys, but no index."""
     extras, pandas = pandas_extras(snapshot.schema), snapshot.schema.pandas_metadata or {}

@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.cancellation import stop_if_cancelled
+from streamscale.core.text_index import fingerprints
 
 _MANY = 1 << 18
-_BITS = 8  # of a key's checksum, which choose its section of a spilled file
+_BITS = 8  # of a key's hash, which choose its section of a spilled file
 _SECTIONS = 1 << _BITS
-_DEPTHS = 32 // _BITS
+_DEPTHS = 1 + 32 // _BITS
 
 
 def checksums(keys: pa.Array) -> np.ndarray:
@@ -22,6 +23,15 @@ def checksums(keys: pa.Array) -> np.ndarray:
     blocks = (keys[start : start + (1 << 16)] for start in range(0, len(keys), 1 << 16))
     values = (value for block in blocks for value in block.to_pylist())
     return np.fromiter(map(zlib.crc32, values), np.uint32, len(keys))
+
+
+def _sections(keys: pa.Array, depth: int) -> np.ndarray:
+    """A quick hash comes first. Sections that it leaves too large are cut by a thorough one."""
+    if keys.type != pa.binary():
+        return (arrays.slots(keys).astype(np.int64) >> _BITS * depth).astype(np.uint8)
+    if not depth:
+        return (fingerprints(keys) >> 64 - _BITS).astype(np.uint8)
+    return (checksums(keys) >> _BITS * (depth - 1)).astype(np.uint8)
 
 
 class LevelTally(NamedTuple):
@@ -63,7 +73,7 @@ class LevelCounts:
         self._held: list[LevelTally] = []
         self._files: list[str] = []
         self._is_summed = True
-        self.nbytes = self.rows = 0
+        self.nbytes = self.rows = self._spilled_bytes = 0
 
     def add(self, tally: LevelTally) -> None:
         if len(tally.keys):
@@ -74,6 +84,7 @@ class LevelCounts:
     def absorb(self, other: "LevelCounts") -> None:
         self.rows += other.rows
         self._files += other._files
+        self._spilled_bytes += other._spilled_bytes
         for tally in other._held:
             self.add(tally)
 
@@ -88,9 +99,7 @@ class LevelCounts:
         if self._folder is None or not self._held or self._depth == _DEPTHS:
             return
         [tally] = self._held
-        is_binary = tally.keys.type == pa.binary()
-        numbers = checksums(tally.keys) if is_binary else arrays.slots(tally.keys)
-        sections = (numbers >> _BITS * self._depth).astype(np.uint8)
+        sections = _sections(tally.keys, self._depth)
         keys, counts = tally.at(np.argsort(sections, kind="stable"))
         batch = pa.RecordBatch.from_arrays([keys, arrays.from_numpy(counts)], ["keys", "counts"])
         sizes = np.bincount(sections, minlength=_SECTIONS)
@@ -99,6 +108,7 @@ class LevelCounts:
             for size, stop in zip(sizes.tolist(), np.cumsum(sizes).tolist(), strict=True):
                 writer.write_batch(batch[stop - size : stop])
         self._files.append(path)
+        self._spilled_bytes += tally.nbytes
         self._held, self.nbytes = [], 0
 
     def totals(self, most_bytes: int) -> Iterator[LevelTally]:
@@ -108,13 +118,17 @@ class LevelCounts:
             yield from self._held
             return
         self.spill()
-        for section in range(_SECTIONS):
+        # Opening a file is slow, so small sections are read several at a time.
+        step = max(_SECTIONS * most_bytes // (8 * self._spilled_bytes), 1)
+        for first in range(0, _SECTIONS, step):
             stop_if_cancelled()
             counts = LevelCounts(self._folder, self._depth + 1)
             for path in self._files:
                 with pa.OSFile(path) as file:
-                    keys, rows = pa.ipc.open_file(file).get_batch(section).columns
-                counts.add(LevelTally(keys, arrays.slots(rows)))
+                    reader = pa.ipc.open_file(file)
+                    for section in range(_SECTIONS)[first : first + step]:
+                        keys, rows = reader.get_batch(section).columns
+                        counts.add(LevelTally(keys, arrays.slots(rows)))
                 hold_within([counts], most_bytes)
             yield from counts.totals(most_bytes)
             for path in counts._files:

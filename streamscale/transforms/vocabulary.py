@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from streamscale.core import arrays
 from streamscale.core.rewrites import Computed, Rewrite, dropped
-from streamscale.core.searching import SEARCH_COST, nearest_places
+from streamscale.core.text_index import TextIndex
 from streamscale.options import FitOptions
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally, joined, summed
@@ -56,14 +56,18 @@ def shown(level: str) -> str:
 
 
 def _commonest(tally: LevelTally, most: int) -> LevelTally:
-    """The first `most` levels, in the order of their codes."""
-    if len(tally.keys) > most:
-        least = np.partition(tally.counts, -most)[-most]
-        above, tied = np.flatnonzero(tally.counts > least), np.flatnonzero(tally.counts == least)
-        first = pc.array_sort_indices(tally.at(tied).keys)[: most - len(above)]
-        tally = tally.at(np.concatenate([above, tied[arrays.slots(first)]]))
-    by_bytes = arrays.slots(pc.array_sort_indices(tally.keys)).astype(np.intp)
-    return tally.at(by_bytes[np.argsort(-tally.counts[by_bytes], kind="stable")])
+    """The `most` levels whose codes come first. Only the last of them is in its place."""
+    least = np.partition(tally.counts, -most)[-most]
+    above, tied = np.flatnonzero(tally.counts > least), np.flatnonzero(tally.counts == least)
+    room = most - len(above)
+    first = pc.partition_nth_indices(tally.at(tied).keys, room - 1)[:room]
+    return tally.at(np.concatenate([above, tied[arrays.slots(first)]]))
+
+
+def _in_order(tally: LevelTally) -> LevelTally:
+    columns = pa.table({"counts": arrays.from_numpy(tally.counts), "keys": tally.keys})
+    order = pc.sort_indices(columns, [("counts", "descending"), ("keys", "ascending")])
+    return tally.at(arrays.slots(order))
 
 
 def _kept(tallies: Iterable[LevelTally], least: int, most: int) -> tuple[LevelTally, int]:
@@ -79,7 +83,8 @@ def _kept(tallies: Iterable[LevelTally], least: int, most: int) -> tuple[LevelTa
         if len(held) > 2 and sum(len(one.keys) for one in held) > most + most // 2:
             held = [top := _commonest(joined(held), most)]
             least, last = int(top.counts[-1]), top.keys[-1]
-    return _commonest(joined(held), most), present
+    kept = joined(held)
+    return _in_order(_commonest(kept, most) if len(kept.keys) > most else kept), present
 
 
 def _arrow_type(name: str) -> pa.DataType | None:
@@ -124,24 +129,13 @@ class Vocabulary(Encoder):
         return self.from_counts(self.merged_column(others), data.options, data.rows, iter([tally]))
 
     @cached_property
-    def _sorted(self) -> tuple[pa.Array, np.ndarray]:
-        order = pc.array_sort_indices(self.levels)
-        return self.levels.take(order), arrays.slots(order).astype(np.int32)
-
-    def _places(self, levels: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """Where each lies in `self.levels`, and whether it is there."""
-        if len(levels) * SEARCH_COST >= len(self.levels):
-            found = pc.index_in(levels, self.levels)  # which hashes every level anew
-            return arrays.slots(found), arrays.validity(found)
-        ordered, places = self._sorted
-        at = nearest_places(ordered, levels)
-        is_equal = pc.equal(ordered.take(arrays.from_numpy(at)), levels)
-        return places[at], arrays.slots(is_equal).astype(bool) & arrays.validity(is_equal)
+    def _index(self) -> TextIndex:
+        return TextIndex(self.levels)
 
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
         if not len(entries):
             return np.zeros(0, np.int32)
-        places, is_kept = self._places(levels := self.spelled(entries))
+        places, is_kept = self._index.find(levels := self.spelled(entries))
         others = np.where(arrays.validity(levels), OTHER, MISSING) if levels.null_count else OTHER
         return np.where(is_kept, places + FIRST_LEVEL, others).astype(np.int32)
 

@@ -110,6 +110,12 @@ def test_a_chunk_of_several_batches_equals_the_frame(options, dtype):
     assert read("out").to_pydict() == scaler.transform(TABLE, dtype=dtype).to_pydict()
 
 
+def test_csv():
+    pl.from_arrow(TABLE).write_csv("in.csv")
+    streamscale.run("in.csv", "out", encode="ordinal", max_categories=50)
+    check("out/train", range(ROWS), range(ROWS))
+
+
 def test_index_pages_are_kept():
     def index_pages(path):
         footer = footer_of(content := Path(path).read_bytes())

@@ -17,6 +17,7 @@ from streamscale.options import (
 )
 from streamscale.options.encoding import encoded_patterns
 from streamscale.pipeline.descent import train_model
+from streamscale.pipeline.encoding import import_encoders
 from streamscale.pipeline.fit import fit_snapshot
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.scaled import as_raw, as_trained_on, refuse_mixed, settled
@@ -52,6 +53,7 @@ class Inputs:
         else:
             reason = "cannot apply with --scaler, which is fitted already"
             refuse_unused(settings.given, reason, ColumnSelection, FitOptions)
+        import_encoders(settings.fitting)
         self.scaler = None if scaler is None else as_scaler(scaler)
         self.source, self.documents = Source(data), [scaler]
 
