@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from streamscale.core import arrays
 from streamscale.core.footprint import held_bytes
@@ -70,6 +69,8 @@ class BatchWriter:
             self._flush()
 
     def _open(self) -> Any:
+        import pyarrow.parquet as pq
+
         first = self._waiting[0].columns if self._waiting and self._compression else []
         names = zip(self._schema.names, first, strict=False)
         original = self._original or Original()

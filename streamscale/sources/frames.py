@@ -1,8 +1,8 @@
 """In-memory data as Arrow. Neither pandas nor Polars is imported unless the user passes one."""
 
 import json
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -282,7 +282,7 @@ class TablePiece(Piece):
             if field.type == _FOREIGN:
                 raise _unstorable(field.name, "values without an Arrow type")
         step = batch_rows or DEFAULT_TUNING.batch_rows(len(schema))
-        for batch in self.table.select(schema.names).to_batches(step):
+        for batch in self.table.select(schema.names).to_reader(step):
             if batch.num_rows:
                 yield conform(batch, schema, "", approximate, FRAME)
 
@@ -291,9 +291,12 @@ class TablePiece(Piece):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a slice would send the whole table that it is a slice of.
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, self.table.schema) as writer:
-            writer.write_table(self.table)
+        table, sink = self.table, pa.BufferOutputStream()
+        for index, field in enumerate(table.schema):
+            if field.type == pa.string_view():  # and so would a slice of views
+                table = table.set_column(index, field.name, table[index].cast(pa.large_string()))
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
         return _unpickled, (sink.getvalue(), self.size)
 
 
@@ -310,3 +313,20 @@ def table_snapshot(table: pa.Table) -> Snapshot:
         TablePiece(s, s.num_rows, 8 * s.num_rows * s.num_columns) for s in slices
     ]
     return Snapshot(FRAME, unmarked(table.schema), pieces, mark=mark_in(table.schema))
+
+
+def frame_snapshot(data: Any, names_for_array: Callable[[int], Sequence[str] | None]) -> Snapshot:
+    if library_of(data) != "polars" or len(data.shape) == 1:
+        width = data.shape[-1] if getattr(data, "ndim", 0) == 2 else 1
+        return table_snapshot(to_table(data, names_for_array(width)))
+    import polars
+
+    # Converting text outlasts a fit. It stays as Polars holds it, and is cast where it is read.
+    texts = [name for name, kind in data.schema.items() if kind == polars.String]
+    table = to_table(data.with_columns(polars.lit(None).alias(name) for name in texts))
+    schema = table.schema
+    for name in texts:
+        index = schema.get_field_index(name)
+        table = table.set_column(index, name, pa.chunked_array(data[name]))
+        schema = schema.set(index, pa.field(name, pa.large_string()))
+    return replace(table_snapshot(table), schema=schema)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,10 @@ _NO_MARK = Mark()
 def _each(work: Callable[[Any], Any], items: Sequence[Any], values: int) -> list[Any]:
     if values < _THREADED_VALUES:
         return [work(item) for item in items]
+    step = max(1, len(items) * _THREADED_VALUES // values)  # a future outlasts a short column
+    runs = (items[at : at + step] for at in range(0, len(items), step))
     with ThreadPoolExecutor(available_cores()) as pool:
-        return list(pool.map(work, items))
+        return [*chain.from_iterable(pool.map(lambda run: [*map(work, run)], runs))]
 
 
 def named_columns(names: Sequence[str], array: np.ndarray) -> tuple[np.ndarray, list[str]]:
