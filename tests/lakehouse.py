@@ -25,16 +25,20 @@ def iceberg_table(rows, properties=None, warehouse=None, **settings):
 
 def delete_positions(table, data_file, positions):
     """Commit a position delete file, as Spark does. pyiceberg reads them but writes none."""
-    path = Path(f"deletes-{os.urandom(4).hex()}.parquet").absolute()
     rows = {"file_path": [data_file] * len(positions), "pos": pa.array(positions, pa.int64())}
-    pq.write_table(pa.table(rows), path)
+    commit_deletes(table, pa.table(rows), content=manifest.DataFileContent.POSITION_DELETES)
+
+
+def commit_deletes(table, rows, **described):
+    path = Path(f"deletes-{os.urandom(4).hex()}.parquet").absolute()
+    pq.write_table(rows, path)
     file = manifest.DataFile.from_args(
-        content=manifest.DataFileContent.POSITION_DELETES,
         file_path=str(path),
         file_format=manifest.FileFormat.PARQUET,
         partition=Record(),
-        record_count=len(positions),
+        record_count=len(rows),
         file_size_in_bytes=path.stat().st_size,
+        **described,
     )
     with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
         append.append_data_file(file)

@@ -90,9 +90,8 @@ def transform(console: Console, **options: Any) -> None:
     console.result(written)
     verb = "Restored" if options.get("inverse") else "Scaled"
     console.columns(verb, written.scaled, written.left)
-    if options.get("update"):
-        done = written.to_dict()
-        console.say(f"Updated {len(done['updated']):,}, and left {done['unchanged']:,} unchanged.")
+    if written.updated is not None:
+        console.say(f"Updated {len(written.updated):,}, and left {written.unchanged:,} unchanged.")
     console.close(written.rows, written.out)
 
 

@@ -14,7 +14,8 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from lakehouse import delete_positions, iceberg_table, without_iceberg_threads  # noqa: F401
+from lakehouse import commit_deletes, delete_positions, iceberg_table, without_iceberg_threads  # noqa: F401
+from pyiceberg.manifest import DataFileContent
 from pyiceberg.transforms import BucketTransform
 from pyiceberg.types import DoubleType, LongType, StringType
 from support import mixed_table, reference, write
@@ -305,6 +306,14 @@ def test_iceberg_partitions_and_added_files():
     table.update_schema().rename_column("y", "z").commit()
     table.update_spec().add_field("id", BucketTransform(2), "bucket").commit()
     assert_agrees(table, table.scan().to_arrow())
+
+
+def test_iceberg_equality_deletes_are_refused():
+    table = iceberg_table(mixed_table(50))
+    key, content = table.schema().find_field("id").field_id, DataFileContent.EQUALITY_DELETES
+    commit_deletes(table, pa.table({"id": [3]}), content=content, equality_ids=[key])
+    with pytest.raises(StreamscaleError, match="equality deletes"):
+        streamscale.fit(table)
 
 
 def test_iceberg_position_deletes(tune):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -27,15 +27,6 @@ from streamscale.transforms.scaler import Scaler
 _FILE_KEY = "streamscale-file"  # a stand-in partition key, which keeps each file's parts apart
 
 
-@dataclass(frozen=True)
-class Updated(Written):
-    """`rows` are those of this run."""
-
-    updated: list[str] = field(default_factory=list)  # partitions, or else files
-    unchanged: int = 0
-    departed: list[str] = field(default_factory=list)  # still in the output, but not in the input
-
-
 def update(
     source: Source,
     scaler: Scaler,
@@ -45,7 +36,7 @@ def update(
     recipe: object,
     documents: list[object],
     settings: Settings,
-) -> Updated:
+) -> Written:
     """`write` stages a snapshot's parts, and `recipe` is all but the data that decides them."""
     out, rebuilds = target.location, settings.publishing.overwrite
     require(target.kind == "folder", f"--update writes a folder, so {target} cannot be its output.")
@@ -70,7 +61,7 @@ def update(
     replaced = {file.parent for file in stale} - {out}
     stale |= {out / name / SUCCESS for name in output.markers if out / name in replaced}
     names = [str(unit) for unit in plan.write]
-    done = Updated(str(target), 0, [], {}, None, names, len(inputs) - len(names), plan.departed)
+    done = Written(str(target), 0, [], {}, None, names, len(inputs) - len(names), plan.departed)
     if not (plan.write or stale or has_leftovers) and "" in output.markers:
         return done
     folders = {unit: unit.folders or f"{_FILE_KEY}={unit.stem}" for unit in plan.write}
