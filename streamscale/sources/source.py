@@ -131,8 +131,7 @@ class Source:
     ) -> Snapshot:
         data = self.data
         if frames.is_frame(data):
-            width = data.shape[-1] if getattr(data, "ndim", 0) == 2 else 1
-            return frames.table_snapshot(frames.to_table(data, needs.names_for_array(width)))
+            return frames.frame_snapshot(data, needs.names_for_array)
         if frames.library_of(data) == "dask":
             from streamscale.sources.collections import collection_snapshot
 

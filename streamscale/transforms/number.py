@@ -305,12 +305,18 @@ class Forward(NamedTuple):
         return (self.origin, Forward(self.transform, self.type)) if self.origin else None
 
     def __call__(self, values: np.ndarray, out: np.ndarray | None = None, /) -> np.ndarray:
-        if out is None or out.dtype != np.float64:
-            out = allocate(len(values), np.dtype(np.float64)) if len(values) > 8192 else None
+        dtype, wide = DTYPES[self.type], None
+        if len(values) > 8192:
+            out = allocate(len(values), dtype) if out is None else out
+            wide = out if dtype == np.float64 else allocate(len(values), np.dtype(np.float64))
         try:
             with np.errstate(all="ignore", over="raise"):
                 values = less(values, self.origin) if self.origin else values
-                return self.transform.scale(values, out).astype(DTYPES[self.type], copy=False)
+                scaled = self.transform.scale(values, wide)
+                if out is None or scaled.dtype == dtype:
+                    return scaled.astype(dtype, copy=False)
+                out[:] = scaled
+                return out
         except FloatingPointError:
             raise _overflow(self.transform.name, self.type) from None
 
