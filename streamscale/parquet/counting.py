@@ -18,6 +18,7 @@ from streamscale.parquet.pages import Bytes, joined
 
 _MOST_BITS = 16  # a table for wider numbers would not fit the cache
 _RUN_VALUES = 128  # pyarrow is quicker through runs that are shorter on average
+_TRIED_RUNS = 16  # if the first are far shorter, the rest will not make up for them
 _STEP_GROUPS = 1 << 14  # np.add.at holds the GIL, which threads should seldom have to pass on
 
 
@@ -30,9 +31,12 @@ def _split_runs(content: Bytes, count: int) -> tuple[list[Bytes], list[tuple[int
     repeated: list[tuple[int, int]] = []
     if not 0 < width <= _MOST_BITS:
         return None
-    for _ in range(count // _RUN_VALUES + 4):
+    total = count
+    for taken in range(count // _RUN_VALUES + 4):
         if not count:
             return packed, repeated
+        if taken == _TRIED_RUNS and total - count < taken * _RUN_VALUES // 4:
+            return None
         start, header, shift = at, page[at] & 0x7F, 7
         while page[at] > 0x7F and shift < 35:
             at += 1
