@@ -24,6 +24,7 @@ from streamscale.parquet.pages import CODECS, Bytes, codecs, joined
 from streamscale.parquet.stored import StoredBounds, StoredFormat, plain
 
 _LEAST_ROWS = 1 << 14  # in shorter row groups, our calls for each chunk outlast what they save
+_MOST_CELL_BYTES = 16  # on average; pyarrow copies long text fewer times
 _PAGE_ROWS, _PAGE_BYTES = 1 << 18, MB
 _NOTHING = arrays.from_strings([""]).view(pa.binary())[0]
 
@@ -121,6 +122,7 @@ class FlatWriter(BatchWriter):
     """For CSV's types: optional columns of null, bool, int64, float64 and string."""
 
     def _open(self) -> Any:
-        if self._compression and self.rows >= _LEAST_ROWS:
+        is_short = self._waiting_bytes < _MOST_CELL_BYTES * self.rows * len(self._schema)
+        if self._compression and self.rows >= _LEAST_ROWS and is_short:
             return _FlatFile(self._sink, self._schema, self._compression)
         return super()._open()

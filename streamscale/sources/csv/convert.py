@@ -17,7 +17,7 @@ from streamscale.sources.packed import named_codec, plain_copy
 from streamscale.sources.parquet_files import ParquetFile
 from streamscale.storage import Entry, Location
 
-RANGE_BYTES = (12 * limits.MB, 1024 * limits.MB)  # between these, a 32nd of the input
+RANGE_BYTES = (16 * limits.MB, 1024 * limits.MB)  # between these, a 32nd of the input
 
 
 def _unpacked(file: ParquetFile, encoding: str | None, target: Location) -> Entry:
