@@ -18,7 +18,7 @@ from streamscale.sources.csv.records import BrokenRecord
 from streamscale.sources.csv.spelling import Spelling, trimmed
 from streamscale.storage import Entry, Location
 
-_GROUP_BYTES = 24 * limits.MB  # both passes pay for each column chunk, so they should be few
+_GROUP_BYTES = 18 * limits.MB  # both passes pay for each column chunk, so they should be few
 
 
 @dataclass(frozen=True)
