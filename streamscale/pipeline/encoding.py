@@ -178,6 +178,7 @@ def fit_encoders(
         if methods.get(name, "none") != "none"
     }
     found = survey_levels(snapshot, reducers, executor) if reducers else {}
+    pa.default_memory_pool().release_unused()  # what the counts took
     left = {name: "not encoded" for name, method in named.items() if method == "none"}
     left |= {name: reason for name, reason in found.items() if isinstance(reason, str)}
     if unique := [name for name in snapshot.fields if left.get(name) == NEVER_REPEATS]:

@@ -106,11 +106,8 @@ def measure_curvature(
 
     The diagonals lack the codes. With it come the rows whose sums by code complete them.
     """
-    is_softmax, diagonals, each = (
-        weights is not None and weights.ndim == 2,
-        np.empty(0),
-        np.empty(0),
-    )
+    is_softmax = weights is not None and weights.ndim == 2
+    diagonals = each = np.empty(0)
     if weights is None and (batch.weight is not None or batch.layout.size > batch.layout.dense):
         weights = np.ones_like(batch.target)
     if weights is not None and batch.layout.is_coupled and is_softmax:

@@ -119,6 +119,5 @@ def descend(
         if is_plain:
             summed += batch.rows * theta
         rows, steps = rows + batch.rows, steps + 1
-    return Descended(
-        theta, summed / rows if rows and is_plain else theta, rows, steps, curve, origin.total()
-    )
+    mean_theta = summed / rows if rows and is_plain else theta
+    return Descended(theta, mean_theta, rows, steps, curve, origin.total())

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 
 from streamscale.executors.base import Executor
 from streamscale.sources.snapshot import Piece, Snapshot, runs
@@ -45,6 +46,8 @@ def _descend_share(
 ) -> tuple[Descended, Counter[str]]:
     counts: Counter[str] = Counter()
     rng, rows = np.random.default_rng(share.seed), rows_in(share.pieces)
+    if problem.objective.layout.cardinalities:  # many weights need the room that decoding took
+        pa.default_memory_pool().release_unused()
     # The order of rows within a batch changes nothing.
     shuffler = rng if problem.batch_size < problem.stream.buffer_rows else None
     with arithmetic():

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from streamscale.core.errors import StorageError
 from streamscale.core.limits import MB
@@ -75,10 +74,8 @@ class Tile(NamedTuple):
                 raise StorageError(f"The scratch file {file} was cut short. Run the job again.")
             for dtype, _, places in held:
                 values = np.frombuffer(content, dtype, len(places) * self.rows, start)
-                matrix[places, : self.rows], start = (
-                    values.reshape(-1, self.rows),
-                    start + values.nbytes,
-                )
+                matrix[places, : self.rows] = values.reshape(len(places), -1)
+                start += values.nbytes
         return self.rows
 
 
@@ -103,11 +100,7 @@ def write_band(band: Band, matrices: Iterator[np.ndarray], tile_rows: int) -> in
         for matrix in matrices:
             for tile in np.split(matrix, range(tile_rows, matrix.shape[1], tile_rows), 1):
                 for dtype, sources, _ in band.shelves:
-                    file.write(
-                        np.stack(
-                            [tile[n] for n in sources], dtype=dtype, casting="unsafe"
-                        ).data.cast("B")
-                    )
+                    values = np.stack([tile[n] for n in sources], dtype=dtype, casting="unsafe")
+                    file.write(values.data.cast("B"))
             rows += matrix.shape[1]
-    pa.default_memory_pool().release_unused()  # of the open columns, which training does not need
     return rows
