@@ -211,7 +211,9 @@ class Objective:
         costs, gradient = sums.costs / sums.rows, sums.gradient / np.float64(sums.rows)
         if probe and self.penalty.any():
             products = probe.bases * self.penalty @ probe.bases.T
-            costs = costs + np.vecdot(probe.mix, probe.mix @ products) / 2
+            pairs = probe.mix[:, :, None] * probe.mix[:, None]
+            # A base that has overflowed must not spoil the candidates that have none of it.
+            costs = costs + np.where(pairs, pairs * products, 0).sum(axis=(1, 2)) / 2
             gradient = gradient + self.penalty * probe.theta(0) if probe.is_step else gradient
         return replace(
             sums,

@@ -152,6 +152,13 @@ def test_the_optimum_with_thousands_of_levels_that_overlap(monkeypatch, l2):
     assert not any(weights[:2].any() for weights in model.level_weights.values())  # never seen
 
 
+def test_a_rate_that_overflows_the_penalty_spoils_no_other():
+    frame, options = shops("squared", 1, 2000, 20), {"target": "y", "encode": "ordinal"}
+    good, wild = streamscale.sweep(frame, rates=[0.1, 1e4], **options).trials
+    [alone] = streamscale.sweep(frame, rates=[0.1], **options).trials
+    assert wild.verdict == "diverged" and good.costs == pytest.approx(alone.costs)
+
+
 def test_codes_give_the_same_model_on_any_workers_and_after_resuming(monkeypatch):
     monkeypatch.setattr(curvature, "KEPT_VALUES", 100)
     monkeypatch.setattr(tiles, "LEAST_BYTES", 0)
