@@ -73,7 +73,8 @@ def fit_snapshot(
     scaler.names_after(snapshot.fields)  # refuses an output whose name is taken
     point_out(scaler)
     unencoded = unencoded_columns(snapshot, scaler.left)
-    return replace(scaler, tables=snapshot.tables, unencoded=unencoded)
+    units = {n: unit for n, unit in snapshot.units.items() if n in used or n in reserved}
+    return replace(scaler, tables=snapshot.tables, units=units, unencoded=unencoded)
 
 
 def _numbers(

@@ -69,6 +69,10 @@ def combine(scalers: Sequence[Scaler], names: Sequence[str]) -> Scaler:
     for other, name in zip(scalers[1:], names[1:], strict=True):
         _check_alike(first, other, f"{names[0]} and {name}")
     _check_encoded_alike(scalers, names)
+    units: dict[str, str] = {}
+    for scaler, name in zip(scalers, names, strict=True):
+        scaler.check_units(units, "another scaler", name)
+        units |= scaler.units
     # A column that is only a feature stays one only if every fit counted it.
     optional = set().union(*map(_only_features, scalers))
     lost = {name for name in optional if not all(_covers(scaler, name) for scaler in scalers)}
@@ -101,7 +105,8 @@ def combine(scalers: Sequence[Scaler], names: Sequence[str]) -> Scaler:
         transforms, {*added, *(n for s in scalers for n in (*s.left, *s.inputs))}
     )
     combined = Scaler.of(transforms, data, left, _widest_types(scalers), sources)
-    return replace(combined, tables=tuple(table for scaler in scalers for table in scaler.tables))
+    tables = tuple(table for scaler in scalers for table in scaler.tables)
+    return replace(combined, tables=tables, units=units)
 
 
 def _widest_types(scalers: Sequence[Scaler]) -> dict[str, str]:

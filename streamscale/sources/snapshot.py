@@ -158,6 +158,7 @@ class Snapshot:
     compression: str = DEFAULT_COMPRESSION
     digests: tuple[str, ...] = ()  # one for each file's content, or for a collection
     has_inferred_types: bool = False  # the input is text, which states none
+    units: Mapping[str, str] = field(default_factory=dict)  # that stood beside numbers in CSV
     is_parquet: bool = False  # only Parquet can say whether it was scaled
     # Where a scheduler hands out the pieces: takes work for a list of them, a merge and a client.
     reduce_lazily: Callable[..., Any] | None = None

@@ -119,12 +119,12 @@ class Source:
         plain = dict(zip(packed, unpacked, strict=True))
         files = [ParquetFile(plain.get(f.entry, f.entry), f.folders, label) for f, label in named]
         formats = {parquet: file.format for parquet, (file, _) in zip(files, named, strict=True)}
-        converted = _converted(formats, reading, needs, executor, scratch)
+        converted, units = _converted(formats, reading, needs, executor, scratch)
         files = [part for file in files for part in converted.get(file, [file])]
         if not files:
             raise InputError(f"{name} is empty.")
         snapshot = parquet_snapshot(name, files, executor, is_parquet=not converted)
-        return replace(snapshot, has_inferred_types="csv" in formats.values())
+        return replace(snapshot, has_inferred_types="csv" in formats.values(), units=units)
 
     def _open_object(
         self, needs: Needs, executor: Executor, scratch: Callable[[], Location]
@@ -157,13 +157,14 @@ def _converted(
     needs: Needs,
     executor: Executor,
     scratch: Callable[[], Location],
-) -> dict[ParquetFile, list[ParquetFile]]:
-    """The scratch Parquet files that stand for each file of another format."""
+) -> tuple[dict[ParquetFile, list[ParquetFile]], dict[str, str]]:
+    """The scratch Parquet files that stand for each file of another format, and CSV's units."""
     converted: dict[ParquetFile, list[ParquetFile]] = {}
+    units: dict[str, str] = {}
     if files := [file for file, kind in formats.items() if kind == "csv"]:
         from streamscale.sources.csv.convert import convert_files
 
-        converted |= convert_files(files, reading, needs, executor, scratch())
+        converted, units = convert_files(files, reading, needs, executor, scratch())
     if files := [file for file, kind in formats.items() if kind == "json"]:
         from streamscale.sources import json_lines
 
@@ -175,7 +176,7 @@ def _converted(
         tasks = [(file, formats[file], folder / str(number)) for number, file in enumerate(files)]
         made = executor.map(partial(convert, needs.compression), tasks, "convert")
         converted |= {file: [parquet] for file, parquet in zip(files, made, strict=True)}
-    return converted
+    return converted, units
 
 
 def _table_resolver(data: Data) -> "Callable[[int | None], Table] | None":

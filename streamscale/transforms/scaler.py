@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamscale.core.display import Table, Tabular
-from streamscale.core.errors import UsageError
+from streamscale.core.errors import InputError, UsageError
 from streamscale.options import FitOptions, WriteOptions
 from streamscale.options.typecheck import conformed
 from streamscale.statistics.description import Description
@@ -22,7 +22,17 @@ from streamscale.transforms.fitted import Fitted
 from streamscale.transforms.registry import transform_class
 
 NO_VALUE = "no usable value"
-_KEYS = ("rows", "settings", "transforms", "columns", "left", "left_types", "sources", "tables")
+_KEYS = (
+    "rows",
+    "settings",
+    "transforms",
+    "columns",
+    "left",
+    "left_types",
+    "sources",
+    "tables",
+    "units",
+)
 _TABLE_KEYS = ("format", "location", "version")
 
 
@@ -38,6 +48,8 @@ class Scaler(Fitted, Tabular):
     sources: tuple[str, ...]  # fingerprints of the data, so that none is merged twice
     # The format, location and version of each Delta or Iceberg table that it was fitted on
     tables: tuple[Mapping[str, str | int], ...] = field(default=(), kw_only=True)
+    # The unit or currency sign that stood beside a column's numbers in CSV
+    units: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     # The columns that --encode could have taken. Only the fit knows them; a file does not.
     unencoded: tuple[str, ...] = field(default=(), kw_only=True)
 
@@ -109,6 +121,15 @@ class Scaler(Fitted, Tabular):
         summaries, left = dict(self._summaries), dict(self._left)
         return Description(self.rows, summaries, ddof, left, methods, categories=levels)
 
+    def check_units(self, units: Mapping[str, str], where: str, fitted: str = "the scaler") -> None:
+        """Refuse numbers in other units than the training data's, since none is converted."""
+        for name, unit in self.units.items():
+            if units.get(name, unit) != unit:
+                raise InputError(
+                    f"Column {name!r} is in {units[name]} in {where}, but {fitted} was fitted on "
+                    f"{unit}. Convert the column to {unit}."
+                )
+
     def transform(
         self,
         data: Any,
@@ -144,6 +165,7 @@ class Scaler(Fitted, Tabular):
                 name
             ]
         maps = self.value_maps
+        optional = {"tables": list(map(dict, self.tables)), "units": dict(self.units)}
         return {
             "rows": self.rows,
             "settings": dict(vars(self.fitting)),
@@ -154,7 +176,7 @@ class Scaler(Fitted, Tabular):
             "left": dict(self._left),
             "left_types": dict(self._left_types),
             "sources": self.sources,
-        } | ({"tables": list(map(dict, self.tables))} if self.tables else {})
+        } | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Scaler":
@@ -180,8 +202,10 @@ class Scaler(Fitted, Tabular):
         types = {name: str(pa.type_for_alias(kind)) for name, kind in stored["left_types"].items()}
         left, sources = dict(stored["left"]), tuple(map(str, stored["sources"]))
         tables = tuple(dict(known_keys(table, _TABLE_KEYS)) for table in stored.get("tables", ()))
-        rows = int(stored["rows"])
-        return cls(transforms, rows, options, summaries, left, types, sources, tables=tables)
+        rows, units = int(stored["rows"]), dict(stored.get("units", {}))
+        return cls(
+            transforms, rows, options, summaries, left, types, sources, tables=tables, units=units
+        )
 
     def save(self, path: Address) -> None:
         """Write the scaler as JSON, atomically."""

@@ -143,6 +143,7 @@ def _test_drift(job: Job, sides: list[Snapshot], scaler: Scaler, is_raw: bool) -
     train, test = sides
     if not test.rows:
         raise InputError(f"{test.name} has no rows.")
+    scaler.check_units(test.units, test.name)
     known = known_of_test(train, scaler.numeric_inputs, job.executor)
     drift = measure_drift(test, scaler, job.executor, known)
     if not is_raw:

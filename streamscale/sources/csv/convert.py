@@ -141,8 +141,8 @@ def convert_files(
     needs: Needs,
     executor: Executor,
     scratch: Location,
-) -> dict[ParquetFile, list[ParquetFile]]:
-    """The scratch files that stand for each CSV file."""
+) -> tuple[dict[ParquetFile, list[ParquetFile]], dict[str, str]]:
+    """The scratch files that stand for each CSV file, and the units that numbers have lost."""
     tasks = [(file, scratch / f"{number}-text") for number, file in enumerate(files)]
     found = executor.map(partial(_prepare, reading, needs), tasks, "layout")
     layouts = {number: layout for number, layout in enumerate(found) if layout is not None}
@@ -166,7 +166,10 @@ def convert_files(
         stale = {number: layout for number, layout in layouts.items() if layout != before[number]}
     for number, layout in layouts.items():
         _check_decimal_marks(layout.label, plans[number])
+    units = {
+        p.name: p.unit for found in plans.values() for p in found if p.unit and p.kind != "text"
+    }
     return {
         file: [file._replace(entry=part.entry) for part in parsed.get(number, []) if part.entry]
         for number, file in enumerate(files)
-    }
+    }, units
