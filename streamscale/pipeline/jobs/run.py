@@ -16,6 +16,7 @@ from streamscale.options import (
     require,
 )
 from streamscale.options.encoding import encoded_patterns
+from streamscale.pipeline.encoding import import_encoders
 from streamscale.pipeline.fit import fit_snapshot
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.outcome import MODEL, REPORT, SCALER, Outcome
@@ -62,6 +63,7 @@ def run(
     recipe = ("run", list(held_out), target, report, raw, *groups)
     sources, trains = [source, *held_out.values()], target is not None
     reading, running, publishing = settings.reading, settings.running, settings.publishing
+    import_encoders(settings.fitting)
     with Job(sources, reading, running, to, publishing, recipe, trains=trains) as job:
         if job.is_finished and to.location:
             return Outcome.load(to.location)
