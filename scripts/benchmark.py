@@ -21,6 +21,7 @@ from benchmarks.growth import growth_tables
 from benchmarks.measuring import SCRIPTS, Run, clear, run, table_files
 
 OURS = "streamscale"
+_LONG_SECONDS = 30
 PACKAGES = "streamscale numpy pyarrow polars duckdb dask dask-ml scikit-learn vowpalwabbit"
 HEAD = (
     "| Job | streamscale | Fastest peer | Ratio | Other peers | Floor |\n|---|---|---|---|---|---|"
@@ -65,11 +66,11 @@ def row(name: str, case: Case, out: Path, runs: int, with_peers: bool) -> str:
             )
     peers = [who for who in commands if who != OURS]
     quickest = min((first[who].seconds for who in peers), default=0)
-    # A peer that is far behind the others is not worth timing again.
+    # A peer that is far behind the others, or takes very long, is not worth timing again.
     timed = {
         who: command
         for who, command in commands.items()
-        if who == OURS or first[who].seconds < 1.5 * quickest
+        if who == OURS or first[who].seconds < min(1.5 * quickest, _LONG_SECONDS)
     }
     timed |= {"floor": case.floor} if case.floor else {}
     rounds = [{who: run(line, out).seconds for who, line in timed.items()} for _ in range(runs)]

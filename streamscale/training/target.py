@@ -30,9 +30,9 @@ def _is_missing(label: object) -> bool:
 
 
 def _same(one: Any, other: Any) -> bool:
-    """Whether two labels are one, though a CSV or a command line spelled it as text."""
+    """Whether two labels are one, though a CSV or a command line spelled it as text, or padded."""
     if isinstance(one, str) == isinstance(other, str):
-        return bool(one == other)
+        return bool(one.strip() == other.strip() if isinstance(one, str) else one == other)
     text, value = (one, other) if isinstance(one, str) else (other, one)
     with suppress(ValueError):
         return float(text) == value
@@ -178,7 +178,7 @@ def code_target(
                 f"--positive {options.positive!r} must be one of two labels, but {name!r} holds "
                 f"{listing(labels)}."
             )
-        labels.sort(key=lambda label: _same(label, options.positive))
+        labels.sort(key=lambda one: (_same(one, options.positive), one == options.positive))
     return TargetCoding(name, tuple(labels)), sum(counts.values())
 
 

@@ -272,3 +272,27 @@ def test_an_encoded_identifier_has_the_same_levels_however_pandas_spelled_it():
         streamscale.transform(f"{name}.csv", scaler, out=name)
     gaps, whole = (read(name)["store_id"].to_pylist()[:2] for name in ("gaps", "whole"))
     assert gaps == whole and gaps[0] != gaps[1]
+
+
+@pytest.mark.parametrize("delimiter", [", ", " , ", "; ", " | "])
+@pytest.mark.parametrize("header", [True, False])
+def test_a_space_after_each_delimiter_is_no_part_of_the_text(delimiter, header):
+    name = save(["New York", "", '"a 5"" nail"', "Oslo"], delimiter=delimiter)
+    lines = Path(name).read_text().splitlines()[not header :]
+    Path(name).write_text("".join(f"{line}{delimiter}{line[0]}1\n" for line in lines))
+    streamscale.run(name, "out", header=header)
+    assert read("out/train").column(1).to_pylist() == ["New York", None, 'a 5" nail', "Oslo"]
+
+
+def test_text_keeps_spaces_of_its_own_and_so_does_a_split_key():
+    assert column(save([" the", " of", " a"])).to_pylist() == [" the", " of", " a"]
+    streamscale.split(save(list("abcdefgh"), delimiter=", "), "sides", key="v", test_fraction=0.5)
+    assert {key[0] for key in read("sides/test")["v"].to_pylist()} == {" "}
+
+
+def test_a_model_whose_labels_have_spaces_takes_a_file_with_spaces_after_its_delimiters():
+    labels = ["no", "no", "yes", "no", "yes", "yes"]
+    table = pa.table({"n": range(6), "v": [f" {label}" for label in labels]})
+    model = streamscale.train(table, target="v", loss="logistic")
+    found = streamscale.evaluate(save(labels, delimiter=", "), model)
+    assert found.to_dict() == streamscale.evaluate(table, model).to_dict()

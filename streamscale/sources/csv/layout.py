@@ -36,6 +36,7 @@ class Layout:
     columns: tuple[ColumnPlan, ...]
     has_spare_cell: bool  # a delimiter follows each row's last cell
     is_as_written: bool  # it starts as our output does, so no spreadsheet saved it
+    is_spaced: bool  # a space follows each delimiter, and is no part of the next cell
     quotes_mean_text: bool  # so "" is empty text, and no missing number
     is_quoting_checked: bool  # against the whole file, and not the first lines alone
 
@@ -116,6 +117,14 @@ def _plans(
     return tuple(columns)
 
 
+def _is_spaced(header: Header, rows: list[Row]) -> bool:
+    """Text may start with a space of its own, so a name or a number must show one too."""
+    names = [row for row in rows if row.stop <= header.data_line][-1:]
+    has_witness = any(found.numbers and not found.is_text for found in header.evidence[1:])
+    cells = [c for row in header.data + names * (not has_witness) for c in row.cells[1:] if c]
+    return bool(cells and (has_witness or names)) and all(cell[0] == " " for cell in cells)
+
+
 def find_layout(
     entry: Entry, label: str, reading: CsvOptions, needs: Needs, check_quoting: bool = False
 ) -> Layout | None:
@@ -172,6 +181,7 @@ def find_layout(
         _plans(header, dialect, spelling, needs, label),
         header.has_spare_cell,
         is_as_written,
+        _is_spaced(header, rows),
         is_as_written and has_bare_numbers(text, dialect),
         check_quoting,
     )

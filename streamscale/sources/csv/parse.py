@@ -89,6 +89,10 @@ def _write(
                 if start == layout.records.stop:
                     _refuse_totals(cells, layout, spelling)
                 columns = _typed(cells, layout, spelling)
+                if layout.is_spaced:
+                    from streamscale.sources.csv.values import unpadded
+
+                    columns = list(map(unpadded, columns, layout.columns))
             except (pa.ArrowInvalid, BadCell, UnicodeDecodeError) as trouble:
                 if b'"' in block and not layout.is_quoting_checked:
                     raise _OtherQuoting from None

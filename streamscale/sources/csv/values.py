@@ -40,6 +40,18 @@ def to_type(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Array |
     return None
 
 
+def unpadded(column: pa.Array, plan: ColumnPlan) -> pa.Array:
+    """Text as it is between bare delimiters. A split key stays as typed, to keep its side."""
+    if plan.kind != "text" or plan.is_label:
+        return column
+    column = pc.utf8_trim(column, " ")
+    column = pc.if_else(pc.binary_length(column).cast(pa.bool_()), column, pa.nulls(len(column)))
+    if not (arrays.string_bytes(column)[1] == ord('"')).any():
+        return column
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(column, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(column, '^"([^"]|"")*"$'), inner, column)
+
+
 def _booleans(cells: pa.Array, plan: ColumnPlan) -> pa.Array | None:
     meanings = {FALSE: False, TRUE: True} | (BITS if plan.takes_bits else {})
     found = pc.index_in(pc.ascii_lower(cells), arrays.from_strings(list(meanings)))
