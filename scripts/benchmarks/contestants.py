@@ -30,12 +30,15 @@ def maps_of(scaler: dict[str, Any]) -> dict[str, tuple[float, float]]:
     return {n: (c["map"]["centre"], c["map"]["divisor"]) for n, c in scaler["columns"].items()}
 
 
-def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    work()
-    start = time.perf_counter()
+def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
+    """The median time. Each result is freed first, so that the next can reuse its memory."""
+    result, times = work(), []
     for _ in range(repeats):
+        del result
+        start = time.perf_counter()
         result = work()
-    return (time.perf_counter() - start) / repeats, result
+        times.append(time.perf_counter() - start)
+    return sorted(times)[repeats // 2], result
 
 
 # Polars
@@ -441,7 +444,7 @@ def in_memory(library: str, kind: str, folder: str, rows: str) -> Answer:
         transform, row = fit(data), data[:1]
         seconds, result = timed(lambda: transform(row), 200)
     else:
-        seconds, result = timed(lambda: fit(data)(data), 2)
+        seconds, result = timed(lambda: fit(data)(data), 7)
     return {"seconds": seconds, "values": np.asarray(result[:1]).astype(float).ravel().tolist()}
 
 

@@ -89,8 +89,7 @@ class Features:
 
     def without_levels(self) -> "Features":
         """For rows that are encoded already. Each task is sent the features."""
-        light = (t.for_outputs() if hasattr(t, "for_outputs") else t for t in self.transforms)
-        return replace(self, transforms=tuple(light))
+        return replace(self, transforms=tuple(t.for_outputs() for t in self.transforms))
 
     @cached_property
     def columns(self) -> list[Feature]:

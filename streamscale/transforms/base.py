@@ -139,6 +139,10 @@ class Transform(ABC):
         """The same features, with numbers left in their raw units."""
         return self
 
+    def for_outputs(self) -> Self:
+        """Without what only raw data needs, where that is much to send to each task."""
+        return self
+
     def describe_features(self) -> Sequence[Feature]:
         """One for each of `features`."""
         return [Feature()] * len(self.features)
