@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, BinaryIO
 
@@ -20,9 +21,9 @@ from streamscale.parquet import int96
 from streamscale.parquet.encode import BatchWriter
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.pages import read_at
-from streamscale.parquet.rewrite import Rewriter
+from streamscale.parquet.rewrite import Band, Rewriter
 from streamscale.parquet.row_mask import windows
-from streamscale.sources.snapshot import Piece
+from streamscale.sources.snapshot import Piece, RowGroups, runs
 from streamscale.storage import Location
 
 Counts = Counter[str]
@@ -79,17 +80,24 @@ class PartWriter:
         return Rewriter(recipe.maps, recipe.compression, metadata, tuning, layout, recoded), recipe
 
     def _by_pages(self, part: Part, files: Sequence[BinaryIO], counts: Counts) -> None:
-        rewriter, recipe = self._rewriter
+        (rewriter, recipe), tuning = self._rewriter, self.plan.tuning
         first, last = (part.pieces[i].row_groups for i in (0, -1))
         assert first and last
         groups = range(first.groups.start, last.groups.stop)
 
-        def made(index: int) -> Iterator[pa.RecordBatch]:
+        def batches(group: RowGroups, band: Recipe) -> Iterator[pa.RecordBatch]:
             from streamscale.engine.keys import keyed_batches
 
+            for batch in keyed_batches(group, band.inputs, band.keys, tuning):
+                yield pa.RecordBatch.from_arrays(band.make(batch, counts), schema=band.made)
+
+        def made(index: int) -> Iterator[Band]:
+            """All but one of the columns that are made together wait in memory, so few are."""
             group = first.with_groups(range(index, index + 1), footer.group_rows[index])
-            for batch in keyed_batches(group, recipe.inputs, recipe.keys, self.plan.tuning):
-                yield pa.RecordBatch.from_arrays(recipe.make(batch, counts), schema=recipe.made)
+            columns = 1 + tuning.splice_bytes // 4 // (8 * group.rows)
+            for others in runs(recipe.others, lambda one: len(one.outputs), columns):
+                if (band := replace(recipe, others=others)).made:
+                    yield band.made, batches(group, band)
 
         file, test_file, *_ = *files, None
         whole = first.with_groups(groups, sum(piece.rows for piece in part.pieces))

@@ -30,12 +30,7 @@ from streamscale.parquet.splice import Encoder
 # The physical type and the form of the values of each type that we write.
 STORED: dict[pa.DataType, tuple[int, np.dtype]] = {
     pa.bool_(): (s.BOOLEAN, np.dtype(bool)),
-    **dict.fromkeys((pa.int8(), pa.int16(), pa.int32()), (s.INT32, np.dtype("<i4"))),
-    **dict.fromkeys((pa.uint8(), pa.uint16(), pa.uint32()), (s.INT32, np.dtype("<u4"))),
-    pa.int64(): (s.INT64, np.dtype("<i8")),
-    pa.uint64(): (s.INT64, np.dtype("<u8")),
-    pa.float32(): (s.FLOAT, np.dtype("<f4")),
-    pa.float64(): (s.DOUBLE, np.dtype("<f8")),
+    **{arrays.ARROW_TYPES[dtype]: stored for dtype, stored in s.STORED_NUMBERS.items()},
 }
 
 

@@ -13,6 +13,8 @@ from streamscale.parquet.groups import OpenGroup, numeric_chunk
 from streamscale.parquet.pages import Unsupported, read_at
 from streamscale.parquet.text import _text_chunk
 
+_BLOCK_ROWS = 1 << 13  # longer ones are no quicker, and leave Arrow's pool 30 MB larger
+
 
 def key_parts(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[pa.Array]:
     """The rows in order. Raises `Unsupported` where the dictionary ends."""
@@ -22,7 +24,7 @@ def key_parts(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[pa.Array]:
     else:
         leaf = outline.by_name[name].leaves.start
         chunk = numeric_chunk(partial(read_at, at.source), at.footer, at.group, leaf)
-    reader = BlockReader(chunk, tuning)
+    reader = BlockReader(chunk, tuning._replace(block_rows=min(tuning.block_rows, _BLOCK_ROWS)))
     if not len(reader.dictionary):
         raise Unsupported
     entries = reader.dictionary if is_text else arrays.from_numpy(reader.dictionary)

@@ -34,7 +34,7 @@ class _Store(ExitStack):
     def put(self, content: Bytes) -> Bytes | tuple[int, int]:
         if len(content) <= self._room:
             self._room -= len(content)
-            return bytes(content)  # a compressor's buffer has the size of its input
+            return bytes(content)  # a compressor's buffer keeps the size of its input
         self._file = self._file or self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         return self._file.tell(), self._file.write(content)
 
@@ -59,9 +59,9 @@ class _Waiting:
         self._kept = []
 
 
-@lru_cache(maxsize=4)
-def _leaves(schema: pa.Schema) -> list[range]:
-    return [column.leaves for column in outline_for(schema).columns]
+@lru_cache(maxsize=1024)
+def _columns_by_leaf(schema: pa.Schema) -> list[int]:
+    return [at for at, column in enumerate(outline_for(schema).columns) for _ in column.leaves]
 
 
 def _is_plain(field: pa.Field, first: pa.Array) -> bool:
@@ -75,6 +75,7 @@ class MadeColumns(ExitStack):
     def __init__(
         self,
         outs: Sequence[Assembler],
+        schema: pa.Schema,
         batches: Iterator[pa.RecordBatch],
         mask: RowMask | None,
         codec: int,
@@ -83,19 +84,22 @@ class MadeColumns(ExitStack):
         super().__init__()
         self._outs, self._batches, self._mask = outs, batches, mask
         self._codec, self._most_bytes = codec, most_bytes
+        self.column_of = _columns_by_leaf(schema)
         self._plain: dict[int, list[tuple[PlainWriter, _Waiting | None]]] = {}  # by column
         self._encoders: list[Encoder] = []
-        self._places: list[tuple[int, int]] = []  # each chunk's column, and place in an encoder
+        self._encoded: dict[int, int] = {}  # for their chunks, the place in the encoders' files
 
     def write(self, leaf: int) -> list[Any]:
         """Write a chunk to each output, and give their footer entries."""
-        if not self._places:
-            self._make(leaf)
-        column, place = self._places[leaf]
-        if column not in self._plain:
-            return [e.splice(out, place) for e, out in zip(self._encoders, self._outs, strict=True)]
+        if not (self._plain or self._encoders):
+            self._make(self.column_of[leaf])
+        if leaf in self._encoded:
+            pairs = zip(self._encoders, self._outs, strict=True)
+            return [encoder.splice(out, self._encoded[leaf]) for encoder, out in pairs]
         chunks = []
-        for (writer, waiting), out in zip(self._plain[column], self._outs, strict=True):
+        for (writer, waiting), out in zip(
+            self._plain[self.column_of[leaf]], self._outs, strict=True
+        ):
             chunks.append(writer.close())
             if waiting:
                 waiting.move_to(out, chunks[-1].meta)
@@ -107,11 +111,11 @@ class MadeColumns(ExitStack):
         pairs = windows(self._batches, self._mask)
         return ([arrays.take_rows(b, rows) for rows in w.positions] for b, w in pairs)
 
-    def _make(self, first_leaf: int) -> None:
-        others: list[int] = []
+    def _make(self, first_column: int) -> None:
+        others = None
         for sides in self._sides():
-            if not self._places:
-                others = self._start(max(sides, key=len), first_leaf)
+            if others is None:
+                others = self._start(max(sides, key=len), first_column)
             for side, batch in enumerate(sides):
                 for column, writers in self._plain.items():
                     writers[side][0].write(batch.column(column))
@@ -120,22 +124,18 @@ class MadeColumns(ExitStack):
         for encoder in self._encoders:
             encoder.finish()
 
-    def _start(self, batch: pa.RecordBatch, first_leaf: int) -> list[int]:
+    def _start(self, batch: pa.RecordBatch, first_column: int) -> list[int]:
         """Choose each column's writer. Gives the columns that pyarrow is to encode."""
-        store, others = self.enter_context(_Store(self._most_bytes)), []
-        encoded = 0
-        for column, leaves in enumerate(_leaves(batch.schema)):
-            if _is_plain(field := batch.field(column), batch.column(column)):
-                waiting = [None if first_leaf in leaves else _Waiting(store) for _ in self._outs]
+        store = self.enter_context(_Store(self._most_bytes))
+        for column, field in enumerate(batch.schema):
+            if _is_plain(field, batch.column(column)):
+                waiting = [None if column == first_column else _Waiting(store) for _ in self._outs]
                 self._plain[column] = [
                     (PlainWriter(one or out, field, self._codec), one)
                     for one, out in zip(waiting, self._outs, strict=True)
                 ]
-                self._places.append((column, 0))
-            else:
-                others.append(column)
-                self._places += [(column, encoded + at) for at in range(len(leaves))]
-                encoded += len(leaves)
-        for _ in self._outs if others else ():
+        leaves = [leaf for leaf, column in enumerate(self.column_of) if column not in self._plain]
+        self._encoded = {leaf: place for place, leaf in enumerate(leaves)}
+        for _ in self._outs if leaves else ():
             self._encoders.append(self.enter_context(Encoder(self._codec, self._most_bytes)))
-        return others
+        return [column for column in range(batch.num_columns) if column not in self._plain]

@@ -22,6 +22,8 @@ from streamscale.parquet.pages import CODEC_NAMES, CODECS, Unsupported, codec_na
 from streamscale.parquet.retype import Layout, rearranged_outline, retyped_outline
 from streamscale.parquet.row_mask import RowMask
 
+Band = tuple[pa.Schema, Iterator[pa.RecordBatch]]  # new columns that are made together
+
 
 class Rewriter:
     """Writes a file's row groups anew.
@@ -83,7 +85,7 @@ class Rewriter:
         at: OpenGroup,
         order: Sequence[int],
         mask: RowMask | None,
-        made: Iterator[pa.RecordBatch] | None,
+        made: Iterable[Band],
         counts: Counter[str],
     ) -> Iterator[Sequence[Any]]:
         """Write a row group's chunks to the one or two outputs that get rows of it."""
@@ -93,21 +95,22 @@ class Rewriter:
             from streamscale.parquet.split_group import GroupSplitter
 
             splitter = GroupSplitter(outs, at, mask, self._tuning)
-        spliced = sum(leaf < 0 for leaf in order) - len(self._recoded)
         with ExitStack() as stack:
-            if made:
+            writes = []  # for each made chunk
+            for band in made:
                 from streamscale.parquet.made import MadeColumns
 
-                new = MadeColumns(outs, made, mask, new_codec, self._tuning.splice_bytes)
+                new = MadeColumns(outs, *band, mask, new_codec, self._tuning.splice_bytes)
                 stack.enter_context(new)
+                writes += [partial(new.write, leaf) for leaf in range(len(new.column_of))]
             for leaf in order:
-                if ~leaf >= spliced:
+                if ~leaf >= len(writes):
                     from streamscale.parquet.recode import recode_chunk
 
-                    recoded = self._recoded[~leaf - spliced]
+                    recoded = self._recoded[~leaf - len(writes)]
                     chunks = recode_chunk(outs, at, recoded, mask, new_codec, self._tuning, counts)
                 elif leaf < 0:
-                    chunks = new.write(~leaf)
+                    chunks = writes[~leaf]()
                 elif splitter:
                     codec = self._codec_for(at.group.chunks[leaf].meta)
                     chunks = splitter.split(leaf, maps.get(leaf), codec)
@@ -126,13 +129,13 @@ class Rewriter:
         indices: Sequence[int],
         file: BinaryIO,
         leaves: range | None = None,
-        made: Callable[[int], Iterator[pa.RecordBatch]] | None = None,
+        made: Callable[[int], Iterable[Band]] | None = None,
         test_file: BinaryIO | None = None,
         masks: Iterable[RowMask] = (),
     ) -> Counter[str]:
         """Write these row groups as a file or, with only some `leaves`, as a fragment to join.
 
-        `made` gives the layout's new columns for a row group. With a mask for each row group, its
+        `made` gives the layout's new columns for a row group, in order. With a mask for each row group, its
         test rows go to `test_file`. Gives what recoding counted.
         """
         counts: Counter[str] = Counter()
@@ -151,7 +154,7 @@ class Rewriter:
             group = checked_group(footer, index, leaves)
             rows = {side: n for side, n in enumerate(mask.counts if mask else [group.rows]) if n}
             at, filled = OpenGroup(source, footer, index, group), [outs[side] for side in rows]
-            new = made(index) if made else None
+            new = made(index) if made else ()
             columns = list(self._write_group(filled, at, order, mask, new, counts))
             keys = group.sort_keys or ()
             keys = list(takewhile(lambda k: k.column in places and k.column not in maps, keys))

@@ -1,5 +1,6 @@
 """The moments of many groups at once, as arrays with a place for each group."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -49,15 +50,16 @@ class MomentTable(NamedTuple):
             function.at(totals := np.full(len(count) + 1, start), codes, terms)
             return totals[:-1]
 
-        def by_value(numbers: np.ndarray) -> np.ndarray:
-            return np.append(numbers, 1.0).take(codes, mode="wrap")
+        def against(function: np.ufunc, terms: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+            theirs = np.append(numbers, 1.0).take(codes, mode="wrap")
+            return function(terms, theirs, out=theirs)
 
-        return cls._measured(values, count, folded, by_value)
+        return cls._measured(values, count, folded, against)
 
     @classmethod
     def of_columns(cls, matrix: np.ndarray) -> "MomentTable":
         """Of finite floats, with a group for each column."""
-        return cls._measured(matrix, np.full(matrix.shape[1], len(matrix)), _down, np.asarray)
+        return cls._measured(matrix, np.full(matrix.shape[1], len(matrix)), _down, operator.call)
 
     @classmethod
     def _measured(
@@ -65,7 +67,7 @@ class MomentTable(NamedTuple):
         values: np.ndarray,
         count: np.ndarray,
         folded: Callable[[np.ufunc, float, np.ndarray], np.ndarray],  # a result for each group
-        by_value: Callable[[np.ndarray], np.ndarray],  # gives each value its group's number
+        against: Callable[..., np.ndarray],  # a function of each value and its group's number
     ) -> "MomentTable":
         count, divisor = count.astype(np.float64), np.maximum(count, 1)
         with np.errstate(all="ignore"):
@@ -76,11 +78,11 @@ class MomentTable(NamedTuple):
             # Centre on a first estimate of the mean: squaring raw values would cancel digits.
             rough = folded(np.add, 0.0, values) / divisor
             shift = np.where(count > 0, np.fmin(np.fmax(rough, low), high), 0.0) + 0.0
-            deviations = values - by_value(shift)
+            deviations = against(np.subtract, values, shift)
             unit: float | np.ndarray = 1.0
             if (is_extreme := (width >= 1e120) | ((width > 0) & (width <= 1e-120))).any():
                 unit = np.where(is_extreme, np.ldexp(1.0, np.frexp(width)[1] - 1), 1.0)
-                deviations /= by_value(unit)
+                deviations = against(np.divide, deviations, unit)
             offset = folded(np.add, 0.0, deviations) / divisor
             squares = folded(np.add, 0.0, np.square(deviations, out=deviations)) / divisor
             spread = np.sqrt(np.maximum(squares - offset * offset, 0))
