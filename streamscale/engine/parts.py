@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -29,12 +29,20 @@ from streamscale.storage import Location
 Counts = Counter[str]
 
 
+@lru_cache(maxsize=1)
+def _release_once(job: str | None) -> None:
+    """Arrow's pool would keep what pass one freed for a second, beside what this pass takes."""
+    pa.default_memory_pool().release_unused()
+
+
 class PartWriter:
     def __init__(self, plan: WritePlan, drafts: Location | None) -> None:
         self.plan, self.drafts = plan._replace(parts=[]), drafts  # the parts come as tasks
 
     def __call__(self, parts: list[Part]) -> tuple[Counts, list[list[Footer | None]]]:
         """Gives what the rewrites counted, and each part's footers if it went into drafts."""
+        if self.plan.recipe.others:
+            _release_once(self.plan.recipe.mark.job)
         counts: Counts = Counter()
         as_csv = self.plan.target.kind == "csv"
         most_held = (4 if as_csv else 64) * MB  # formatting text needs the memory

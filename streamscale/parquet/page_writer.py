@@ -1,9 +1,10 @@
 """Writes the pages of one column chunk, and records where they lie."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from streamscale.parquet import structs as s
-from streamscale.parquet.pages import Bytes, Codec, Page, unpack
+from streamscale.parquet.pages import Bytes, Codec, Page, joined, unpack
 
 
 class Sink(Protocol):
@@ -53,6 +54,12 @@ class PageWriter:
         self._out.write(content)
         if header.dictionary is not None:
             self._data_start = self._out.position
+
+    def pack_data(self, parts: Sequence[Bytes], count: int, encoding: int) -> None:
+        """Write levels and values as a V1 page, which all readers take under any writer's name."""
+        data = s.make(s.DataHeader, values=count, encoding=encoding)
+        data.level_encoding = data.repetition_encoding = s.RLE
+        self.pack(s.make(s.PageHeader, type=s.DATA_PAGE, v1=data), b"", joined(parts))
 
     def carry(self, page: Page, codec: Codec) -> None:
         """Keep a page's contents, which `codec` compressed."""

@@ -12,7 +12,7 @@ from streamscale.parquet import structs as s
 from streamscale.parquet.chunks import STORED, Bounds, _describe
 from streamscale.parquet.packing import packed_indices, packed_levels
 from streamscale.parquet.page_writer import PageWriter, Sink
-from streamscale.parquet.pages import Bytes, codecs, joined
+from streamscale.parquet.pages import Bytes, codecs
 
 _PAGE_VALUES = 1 << 17
 
@@ -54,7 +54,7 @@ def _offsets(lists: pa.Array) -> np.ndarray:
 
 
 class PlainWriter:
-    """Writes one chunk, in V1 pages, which every reader takes under any writer's name."""
+    """Writes one chunk."""
 
     def __init__(self, out: Sink, field: pa.Field, codec: int) -> None:
         self._pages, self._bounds = PageWriter(out, codecs.numbered(codec)), Bounds()
@@ -90,10 +90,7 @@ class PlainWriter:
         self._nulls += count - len(values)
         if values.dtype == bool:
             values = np.packbits(values, bitorder="little")
-        data = s.make(s.DataHeader, values=count, encoding=s.PLAIN)
-        data.level_encoding = data.repetition_encoding = s.RLE
-        content = joined([*levels, values.view(np.uint8).data])
-        self._pages.pack(s.make(s.PageHeader, type=s.DATA_PAGE, v1=data), b"", content)
+        self._pages.pack_data([*levels, values.view(np.uint8).data], count, s.PLAIN)
 
     def close(self) -> Any:
         """Gives the chunk's footer entry."""

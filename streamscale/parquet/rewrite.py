@@ -135,8 +135,8 @@ class Rewriter:
     ) -> Counter[str]:
         """Write these row groups as a file or, with only some `leaves`, as a fragment to join.
 
-        `made` gives the layout's new columns for a row group, in order. With a mask for each row group, its
-        test rows go to `test_file`. Gives what recoding counted.
+        `made` gives the layout's new columns for a row group, in order. With a mask for each row
+        group, its test rows go to `test_file`. Gives what recoding counted.
         """
         counts: Counter[str] = Counter()
         outline, outs = footer.outline, [Assembler(f) for f in (file, test_file) if f is not None]
