@@ -16,6 +16,8 @@ from streamscale.parquet.numeric import NumberFormat, NumericChunk
 from streamscale.parquet.pages import Bytes, Page, Unsupported, read_at, unpack
 from streamscale.parquet.unpacking import unpack_indices
 
+_MOST_LEVELS = 1 << 21  # of one page, since they are all expanded at once
+
 
 def _levels(content: bytes, count: int, highest: int) -> np.ndarray:
     page = bytes([highest.bit_length()]) + content
@@ -45,6 +47,8 @@ class _Items(NumericChunk):
         super().__init__(read, at.footer.span(meta), meta, form)
 
     def contents(self, page: Page, data: Any) -> tuple[Bytes, memoryview, int]:
+        if data.values > _MOST_LEVELS:
+            raise Unsupported
         levels, content = unpack(page, self.codec)
         if page.header.v2 is not None:
             streams = [levels[: data.repetition_size], levels[data.repetition_size :]]
