@@ -24,7 +24,8 @@ def evidence(job: Job, snapshot: Snapshot, scaler: Scaler, drift: Drift | None =
     """
     snapshot.numbers(scaler.scaled_numbers)  # a missing column is the first thing to report
     scaler.check_units(snapshot.units, snapshot.name)
-    if drift is not None and not drift.beyond(_SUSPECT_DRIFT):
+    is_measured = not any(t.telltales for t in scaler.transforms)
+    if is_measured and drift is not None and not drift.beyond(_SUSPECT_DRIFT):
         return Evidence(snapshot.name, snapshot.mark, None)
     return Evidence(snapshot.name, snapshot.mark, partial(snapshot_samples, snapshot, job.executor))
 

@@ -1,8 +1,8 @@
-"""Small samples of numeric columns, in row order and the same on every run."""
+"""Small samples of columns, in row order and the same on every run."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ _PIECES = 8  # that a sample is spread over, or up to 8 times as many where they
 _FETCHED_BYTES = 4 * MB  # of a larger remote piece, only the first pages are fetched
 
 Column = Any  # in memory: a NumPy array, or an Arrow array that may be chunked
-Sample = Callable[[str], np.ndarray]  # a column's values, with NaN for null
+Sample = Callable[[str], pa.Array]  # a column's values, of the same rows for each
 _GOLDEN_STEPS = np.arange(SAMPLE_ROWS) * 0.6180339887498949 % 1
 _SPREAD = np.sort(_GOLDEN_STEPS)
 
@@ -41,89 +41,91 @@ def _holds_numbers(kind: pa.DataType) -> bool:
     return arrays.is_numeric(plain := arrays.plain_type(kind)) or plain in (pa.bool_(), pa.null())
 
 
-def column_sample(column: Column) -> np.ndarray:
-    """Values from all over a column in memory, with NaN for null. Text gives none."""
+def as_numbers(column: pa.Array) -> np.ndarray:
+    """With NaN for null. Text gives none."""
+    return arrays.with_nans(column) if _holds_numbers(column.type) else np.empty(0)
+
+
+def _taken(batches: Iterable[pa.RecordBatch], rows: np.ndarray) -> pa.RecordBatch:
+    """These rows, without first copying the batches into one."""
+    parts, start = list[pa.RecordBatch](), 0
+    for batch in batches:
+        first, last = rows.searchsorted([start, start + len(batch)])
+        if first < last or not parts:
+            parts.append(arrays.take_rows(batch, rows[first:last] - start))
+        start += len(batch)
+    return pa.concat_batches(parts)
+
+
+def column_sample(column: Column) -> pa.Array:
+    """Values from all over a column in memory."""
     rows = spread_rows(len(column))
     if isinstance(column, np.ndarray):
-        return column[rows]
-    if not _holds_numbers(column.type):
-        return np.empty(0)
-    parts, start = [np.empty(0)], 0
-    # `take` on the whole column would first copy it into one chunk.
-    for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
-        first, last = rows.searchsorted([start, start + len(chunk)])
-        if first < last:
-            parts.append(arrays.with_nans(chunk.take(arrays.from_numpy(rows[first:last] - start))))
-        start += len(chunk)
-    return np.concatenate(parts)
+        return arrays.from_numpy(column[rows])
+    return _taken(pa.table([column], ["v"]).to_batches(), rows).column(0)
 
 
-def snapshot_samples(snapshot: Snapshot, executor: Executor, names: list[str]) -> Iterator[Sample]:
+def snapshot_samples(
+    snapshot: Snapshot, executor: Executor, wanted: Mapping[str, bool]
+) -> Iterator[Sample]:
     """The first rows, each column read only when asked for; then rows from all over the data.
 
-    A column that does not hold numbers gives no values.
+    `wanted` says of each column whether it is of use only if it holds numbers.
     """
-    if numeric := [field.name for field in snapshot.select(names) if _holds_numbers(field.type)]:
-        for sample in _samples(snapshot, executor, numeric):
-            yield partial(_if_among, numeric, sample)
+    fields = snapshot.select(wanted)
+    numeric = snapshot.numbers(f.name for f in fields if wanted[f.name] and _holds_numbers(f.type))
+    if schema := pa.schema([*numeric, *(f for f in fields if not wanted[f.name])]):
+        for sample in _samples(snapshot, executor, schema):
+            yield partial(_if_among, schema.names, sample)
 
 
-def _if_among(names: list[str], sample: Sample, name: str) -> np.ndarray:
-    return sample(name) if name in names else np.empty(0)
+def _if_among(names: list[str], sample: Sample, name: str) -> pa.Array:
+    return sample(name) if name in names else pa.nulls(0)
 
 
-def _samples(snapshot: Snapshot, executor: Executor, names: list[str]) -> Iterator[Sample]:
-    schema, pieces = snapshot.numbers(names), [piece for piece in snapshot.pieces if piece.rows]
+def _samples(snapshot: Snapshot, executor: Executor, schema: pa.Schema) -> Iterator[Sample]:
+    pieces = [piece for piece in snapshot.pieces if piece.rows]
     if snapshot.reduce_lazily:
         work, client = partial(_of_partition, schema), getattr(executor, "client", None)
-        yield snapshot.reduce_lazily(work, _joined, client).__getitem__
+        yield snapshot.reduce_lazily(work, _joined, client).column
     if not pieces:
         return
 
-    def first_values(name: str) -> np.ndarray:
+    @cache
+    def first_values(name: str) -> pa.Array:
         work = partial(_first_rows, pa.schema([schema.field(name)]))
-        return executor.call(work, pieces[0], "sample")[name]
+        return executor.call(work, pieces[0], "sample").column(0)
 
     yield first_values
     count = min(max(_PIECES, SAMPLE_ROWS * len(pieces) // snapshot.rows), 8 * _PIECES, len(pieces))
     chosen = [pieces[(2 * index + 1) * len(pieces) // (2 * count)] for index in range(count)]
     fraction = SAMPLE_ROWS / sum(piece.rows for piece in chosen)
-    parts = executor.map(partial(_spread, schema, fraction), chosen, "sample")
-    yield _joined(list(parts)).__getitem__
+    yield _joined(list(executor.map(partial(_spread, schema, fraction), chosen, "sample"))).column
 
 
-def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return {name: values[spread_rows(len(values))] for name, values in joined.items()}
+def _joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return _taken(parts, spread_rows(sum(map(len, parts))))
 
 
-def _numbers(batch: pa.RecordBatch, rows: Any) -> dict[str, np.ndarray]:
-    return {name: arrays.with_nans(batch.column(name))[rows] for name in batch.schema.names}
+def _of_partition(schema: pa.Schema, pieces: list[Piece]) -> pa.RecordBatch:
+    parts = [_spread(schema, SAMPLE_ROWS / p.rows, p) for p in pieces if p.rows]
+    return _joined(parts or [pa.record_batch([pa.nulls(0, f.type) for f in schema], schema)])
 
 
-def _of_partition(schema: pa.Schema, pieces: list[Piece]) -> dict[str, np.ndarray]:
-    return _joined([_spread(schema, SAMPLE_ROWS / max(p.rows, 1), p) for p in pieces])
-
-
-def _spread(schema: pa.Schema, fraction: float, piece: Piece) -> dict[str, np.ndarray]:
+def _spread(schema: pa.Schema, fraction: float, piece: Piece) -> pa.RecordBatch:
     rows = spread_rows(piece.rows, min(round(fraction * piece.rows) or 1, SAMPLE_ROWS))
     if _is_costly(piece):
-        return {name: values[: len(rows)] for name, values in _first_rows(schema, piece).items()}
-    parts, start = [{name: np.empty(0) for name in schema.names}], 0
-    for batch in piece.batches(schema, schema.names):
-        first, last = rows.searchsorted([start, start + len(batch)])
-        parts.append(_numbers(batch, rows[first:last] - start))
-        start += len(batch)
-    return _joined(parts)
+        return _first_rows(schema, piece)[: len(rows)]
+    return _taken(piece.batches(schema, schema.names), rows)
 
 
 def _is_costly(piece: Piece) -> bool:
     return piece.is_remote and piece.size > _FETCHED_BYTES
 
 
-def _first_rows(schema: pa.Schema, piece: Piece) -> Mapping[str, np.ndarray]:
+def _first_rows(schema: pa.Schema, piece: Piece) -> pa.RecordBatch:
     if not (isinstance(piece, ParquetPiece) and _is_costly(piece)):
-        return _numbers(next(piece.batches(schema, schema.names, SAMPLE_ROWS)), slice(None))
+        return next(piece.batches(schema, schema.names, SAMPLE_ROWS))
     entry, label = piece.file.entry, piece.file.label
     with blaming(label):
         footer = read_footer(entry.location.read, entry.size, label)
@@ -131,7 +133,7 @@ def _first_rows(schema: pa.Schema, piece: Piece) -> Mapping[str, np.ndarray]:
         stored = [name for name in schema.names if name in columns] or list(columns)[:1]
         source = pa.PythonFile(_RangedFile(entry), "r")
         batch = next(decode(source, footer, piece.groups, stored, SAMPLE_ROWS))
-    return _numbers(conform(batch, schema, piece.folders, schema.names, label), slice(None))
+    return conform(batch, schema, piece.folders, schema.names, label)
 
 
 class _RangedFile(io.RawIOBase):

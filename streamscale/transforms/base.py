@@ -16,6 +16,7 @@ from streamscale.executors.base import Executor
 from streamscale.options import FitOptions
 from streamscale.sources.snapshot import Snapshot, number_type
 from streamscale.statistics.description import LevelSummary
+from streamscale.statistics.moments import Moments
 from streamscale.statistics.summary import Summary
 from streamscale.storage.documents import known_keys
 from streamscale.transforms.maps import Linear
@@ -186,9 +187,10 @@ class Transform(ABC):
         return {}
 
     @property
-    def lookalike(self) -> "Transform | None":
-        """A value map of the same column, by which its raw and scaled forms are told apart."""
-        return None
+    def telltales(self) -> "Sequence[Transform | Moments]":
+        """What tells raw from scaled data, for each feature: a value map that is just like it, or
+        else the moments of its scaled training values."""
+        return ()
 
     def warnings(self) -> list[str]:
         """What the user should hear of the fit. Columns with the same text share a line."""

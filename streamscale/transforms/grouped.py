@@ -21,6 +21,7 @@ from streamscale.sources.groups import Groups, united
 from streamscale.sources.selection import check_key
 from streamscale.statistics.group_survey import check_size
 from streamscale.statistics.moment_table import MomentTable
+from streamscale.statistics.moments import Moments
 from streamscale.statistics.summary import Summary
 from streamscale.storage.documents import known_keys
 from streamscale.transforms.base import Feature, FitData, Transform, scaled_type
@@ -155,12 +156,16 @@ class Grouped(Transform):
         method, kept = overall.method + BY_GROUP, GroupStatistics(moments, found.logs)
         return cls(overall.name, method, overall, groups, kept, fallback._replace(**parameters))
 
-    @property
-    def lookalike(self) -> Transform | None:
-        """None if some group's raw values could be taken for scaled ones."""
-        moments = self.statistics.moments
-        is_near = (moments.count > 0) & (moments.min > -30) & (moments.max < 30)
-        return None if is_near.any() else self.overall
+    @cached_property
+    def telltales(self) -> Sequence[Moments]:
+        moments, codes = self.statistics.moments, np.arange(len(self.groups))
+        used = np.flatnonzero(moments.count)
+        moments, codes = moments.at(used), codes[used]
+        means, low, high = (self.map.apply(x, codes) for x in (moments.mean, *moments[4:]))
+        spreads = moments.spread * self.map.stretch / self.map.divisor[codes]
+        if self.map.takes_logs:
+            means, spreads = 0 * means, np.sign(spreads)
+        return [MomentTable(moments.count, means, 0 * means, spreads, low, high).total()]
 
     def merged(self, others: Sequence[Self], data: FitData) -> Self:
         parts, options = [self, *others], data.options
@@ -229,13 +234,7 @@ class Grouped(Transform):
         """A missing value stands at the mean of the scaled training column."""
         if self.overall.gives_z_scores:
             return [Feature()]
-        moments, codes = self.statistics.moments, np.arange(len(self.groups))
-        spreads = moments.spread * self.map.stretch / self.map.divisor[:-1]
-        means = self.map.apply(moments.mean, codes)
-        scaled = MomentTable(
-            moments.count, means, 0 * means, spreads, means - spreads, means + spreads
-        )
-        total = scaled.total()
+        [total] = self.telltales
         return [Feature(total.mean, Linear(total.mean, total.std(0) or 1.0))]
 
     def sql(self, for_model: bool) -> Sequence[str]:

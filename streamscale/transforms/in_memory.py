@@ -28,8 +28,9 @@ from streamscale.transforms import scaled_check
 from streamscale.transforms.at_once import scaled_at_once
 from streamscale.transforms.base import Transform, scaled_type
 from streamscale.transforms.fitted import Fitted
+from streamscale.transforms.indicators import LEAST_ROWS
 from streamscale.transforms.number import NotWhole, raw_type_name
-from streamscale.transforms.scaled_check import LEAST_ROWS, Claim, Evidence
+from streamscale.transforms.scaled_check import Claim, Evidence
 
 _THREADED_VALUES = 1 << 20
 _BLOCK_VALUES = 1 << 15

@@ -64,6 +64,10 @@ class Positional(Transform):
     def features(self) -> tuple[str, ...]:
         return tuple(part.name for part in self.parts)
 
+    @property
+    def telltales(self) -> Sequence[Transform]:
+        return self.parts
+
     def read_type(self, name: str, kind: pa.DataType, where: str) -> pa.DataType:
         if kind != pa.null() and not list_kind(kind):
             raise SchemaError(f"{where}: column {name!r} holds {kind}, not lists of numbers.")

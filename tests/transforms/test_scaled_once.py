@@ -265,5 +265,5 @@ def test_only_the_first_pages_of_a_large_remote_row_group_are_fetched(monkeypatc
         Location, "read", lambda *args: fetched.append(args[2]) or read_range(*args)
     )
     with refused():
-        streamscale.evaluate("in.parquet", MODEL)
+        streamscale.evaluate("in.parquet", MODEL, workers=1)
     assert 0 < sum(fetched) < Path("in.parquet").stat().st_size / 3

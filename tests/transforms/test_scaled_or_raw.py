@@ -17,6 +17,7 @@ PLAIN = {  # whose raw values no method leaves where they were
     "integers": lambda rng, n: rng.integers(18, 90, n),
     "exponential": lambda rng, n: rng.exponential(100, n),
     "centred": lambda rng, n: rng.normal(0, 200, n),
+    "tiny": lambda rng, n: rng.normal(0.02, 0.003, n),
     "times": lambda rng, n: rng.uniform(1.7e9, 1.8e9, n),
     "nanoseconds": lambda rng, n: 17 * 10**17 + rng.integers(0, 10**9, n),
 }
