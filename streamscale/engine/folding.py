@@ -20,11 +20,6 @@ from streamscale.sources.snapshot import Fold, Folded, Piece, RowGroups
 SideFold = Callable[[str, Iterator[Sequence[arrays.Values]]], Folded]  # takes pairs of values
 
 
-def file_label(piece: RowGroups) -> str:
-    """Which file to name, where several are open at once and one is damaged."""
-    return piece.file.label
-
-
 def _gathered(
     pieces: Sequence[Piece], schema: pa.Schema, tuning: Tuning
 ) -> Iterator[tuple[str, pa.Array]]:

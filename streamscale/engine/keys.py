@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.tuning import Tuning
-from streamscale.engine.folding import file_label
 from streamscale.engine.sides import stored_side
 from streamscale.parquet.columns import column_reader, spans_of
 from streamscale.parquet.groups import OpenGroup, checked_group
@@ -34,7 +33,7 @@ def keyed_batches(
         return
     with stored.open(list(keys)) as (source, footer):
         keys = [key for key in keys if _has_entries(schema.field(key), footer.outline)]
-        rest, label = pa.schema([f for f in schema if f.name not in keys]), file_label(stored)
+        rest, label = pa.schema([f for f in schema if f.name not in keys]), stored.file.label
         for index in stored.groups:
             group = checked_group(footer, index, footer.outline.leaves_of(keys))
             at, one = OpenGroup(source, footer, index, group), range(index, index + 1)

@@ -17,7 +17,7 @@ from streamscale.parquet.bitpacked import count_present
 from streamscale.parquet.chunks import copy_chunk
 from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.groups import checked_group
-from streamscale.parquet.indexing import dictionary_header, index_page
+from streamscale.parquet.indexing import index_page
 from streamscale.parquet.page_writer import PageWriter
 from streamscale.parquet.pages import CODECS, Bytes, Read, codecs, read_pages, reader_of, unpack
 
@@ -59,7 +59,7 @@ def _index_chunk(
         pages.append((page.header, content[:end], _entries(content[end:], count, meta.type)))
     entries = pa.concat_arrays([entries, *(values for _, _, values in pages)]).unique()
     writer, size = PageWriter(out, codec), len(entries) * entries.type.byte_width
-    writer.pack(dictionary_header(len(entries)), b"", bytes(entries.buffers()[1] or b"")[:size])
+    writer.pack_dictionary(bytes(entries.buffers()[1] or b"")[:size], len(entries))
     for header, levels, values in pages:
         header.v1.encoding = s.RLE_DICTIONARY
         indices = arrays.slots(pc.index_in(values, entries))

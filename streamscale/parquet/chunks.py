@@ -1,6 +1,5 @@
 """The three ways in which a column chunk reaches the output: copied, mapped or re-encoded."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from streamscale.core.arrays import Tally, ValueMap
 from streamscale.core.tuning import DEFAULT_TUNING
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
+from streamscale.parquet.bounds import STORED, Bounds, describe
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.hadoop_lz4 import decompressor
 from streamscale.parquet.indexing import OpenedPage, may_gain_dictionary, with_dictionary
@@ -26,48 +26,6 @@ from streamscale.parquet.pages import (
     read_pages,
 )
 from streamscale.parquet.splice import Encoder
-
-# The physical type and the form of the values of each type that we write.
-STORED: dict[pa.DataType, tuple[int, np.dtype]] = {
-    pa.bool_(): (s.BOOLEAN, np.dtype(bool)),
-    **{arrays.ARROW_TYPES[dtype]: stored for dtype, stored in s.STORED_NUMBERS.items()},
-}
-
-
-class Bounds:
-    """The extremes of the arrays seen. With a NaN there are none: filters would miss its row."""
-
-    def __init__(self) -> None:
-        self.low: float = math.inf
-        self.high: float = -math.inf
-        self.nans = 0
-
-    def add(self, values: np.ndarray) -> None:
-        if len(values):
-            low, high = values.item(values.argmin()), values.item(values.argmax())
-            if low != low:
-                self.low = self.high = math.nan
-                self.nans += int(np.count_nonzero(np.isnan(values)))
-            self.low, self.high = min(self.low, low), max(self.high, high)
-
-
-def _describe(
-    meta: Any, mapping: ValueMap, bounds: Bounds | None, nulls: int | None, nans: int | None = None
-) -> None:
-    """Give a mapped chunk its type, and exact statistics or none.
-
-    `nans` counts rows, whereas `bounds` may have seen a dictionary's entries.
-    """
-    meta.type, stored = STORED[mapping.type]
-    meta.statistics = statistics = s.make(s.Statistics, null_count=nulls)
-    if stored.kind == "f":
-        statistics.nan_count = 0 if bounds and not bounds.nans else nans
-    if bounds is not None and bounds.low <= bounds.high:
-        both = np.array([bounds.low or -0.0, bounds.high or 0.0], stored).tobytes()
-        statistics.min, statistics.max = both[: stored.itemsize], both[stored.itemsize :]
-        statistics.min_is_exact = statistics.max_is_exact = True
-        if stored.kind != "u":  # the legacy fields compare as signed
-            statistics.legacy_min, statistics.legacy_max = statistics.min, statistics.max
 
 
 def copy_chunk(out: Assembler, read: Read, span: tuple[int, int], meta: Any, codec: int) -> None:
@@ -90,13 +48,7 @@ def copy_chunk(out: Assembler, read: Read, span: tuple[int, int], meta: Any, cod
         out.copy(page.stored for page in pages)
 
 
-def keep_legacy_bounds(meta: Any) -> None:
-    """For a file without `column_orders`, in which the newer bounds would have no defined order."""
-    if statistics := meta.statistics:
-        statistics.min = statistics.max = statistics.min_is_exact = statistics.max_is_exact = None
-
-
-class _Mapper:
+class Mapper:
     """Maps arrays to their stored bytes, and notes their extremes before and after."""
 
     def __init__(self, mapping: ValueMap) -> None:
@@ -132,13 +84,13 @@ def map_chunk(
 ) -> None:
     """Map the dictionary and the plain pages, and keep the index pages."""
     writer = PageWriter(out, codecs.numbered(codec))
-    mapper, pages = _Mapper(mapping), _opened_pages(chunk, mapping.fills)
+    mapper, pages = Mapper(mapping), _opened_pages(chunk, mapping.fills)
     indexed = None
     if codec and may_gain_dictionary(meta):
         pages, indexed = with_dictionary(pages)
         if indexed:
             meta.encodings, meta.encoding_counts = [s.PLAIN, s.RLE, s.RLE_DICTIONARY], None
-            writer.pack(indexed.header, b"", mapper(indexed.entries))
+            writer.pack_dictionary(mapper(indexed.entries), len(indexed.entries))
             for header, levels, indices in indexed.pages:
                 writer.pack(header, levels, indices)
     for page, levels, values in pages:
@@ -158,7 +110,7 @@ def map_chunk(
     before = meta.statistics or s.Statistics()
     exact = mapper.raw_bounds is None or _footer_confirms(before, mapper.raw_bounds, chunk)
     nulls = 0 if mapping.fills else before.null_count
-    _describe(meta, mapping, mapper.bounds if exact else None, nulls, nans)
+    describe(meta, mapping.type, mapper.bounds if exact else None, nulls, nans)
 
 
 def _rows_mapped_to_nan(chunk: NumericChunk, mapping: ValueMap) -> int:
@@ -205,4 +157,4 @@ def reencode_chunk(
             encoder.write(mapped(column))
         encoder.finish()
         vars(meta).update(vars(encoder.splice(out, 0).meta), path=meta.path)
-    _describe(meta, mapping, bounds, sum(nulls), bounds.nans)
+    describe(meta, mapping.type, bounds, sum(nulls), bounds.nans)

@@ -16,11 +16,10 @@ from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.encode import SAMPLE, BatchWriter, repeats
 from streamscale.parquet.footer import outline_for
-from streamscale.parquet.indexing import dictionary_header
 from streamscale.parquet.nans import nan_counts
 from streamscale.parquet.packing import narrowest, packed_indices, packed_levels
 from streamscale.parquet.page_writer import PageWriter
-from streamscale.parquet.pages import CODECS, Bytes, codecs, joined
+from streamscale.parquet.pages import CODECS, Bytes, codecs
 from streamscale.parquet.stored import StoredBounds, StoredFormat, plain
 
 _LEAST_ROWS = 1 << 14  # in shorter row groups, our calls for each chunk outlast what they save
@@ -63,12 +62,11 @@ def _indexed(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray] | None:
     return entries, np.concatenate(indices, dtype=narrow, casting="unsafe")
 
 
-def _write_pages(pages: PageWriter, column: pa.ChunkedArray, bounds: StoredBounds) -> int:
-    """Gives the encoding of the data pages."""
+def _write_pages(pages: PageWriter, column: pa.ChunkedArray, bounds: StoredBounds) -> None:
     rows, indexed = len(column), _indexed(column)
     if indexed:
         entries, indices = indexed
-        pages.pack(dictionary_header(len(entries)), b"", _plain(entries, bounds))
+        pages.pack_dictionary(_plain(entries, bounds), len(entries))
     encoding = s.RLE_DICTIONARY if indexed else s.PLAIN
     valid = np.concatenate([*map(arrays.validity, column.chunks)]) if column.null_count else None
     count = min(rows, 1 + max(rows // _PAGE_ROWS, 0 if indexed else column.nbytes // _PAGE_BYTES))
@@ -80,10 +78,7 @@ def _write_pages(pages: PageWriter, column: pa.ChunkedArray, bounds: StoredBound
             parts += packed_indices(own if present is None else own[present], len(entries))
         elif present is None or present.any():
             parts.append(_plain(arrays.whole(column[start:stop].drop_null()), bounds))
-        data = s.make(s.DataHeader, values=stop - start, encoding=encoding)
-        data.level_encoding = data.repetition_encoding = s.RLE
-        pages.pack(s.make(s.PageHeader, type=s.DATA_PAGE, v1=data), b"", joined(parts))
-    return encoding
+        pages.pack_data(parts, stop - start, encoding)
 
 
 class _FlatFile:
@@ -101,17 +96,10 @@ class _FlatFile:
     def _chunk(self, element: Any, column: pa.ChunkedArray) -> Any:
         bounds = StoredBounds(StoredFormat(element, column.type))
         pages = PageWriter(self._out, codecs.numbered(CODECS[self._compression]))
-        meta = s.make(s.ChunkMeta, type=element.type, path=[element.name], values=len(column))
-        meta.encodings = sorted({s.PLAIN, s.RLE, _write_pages(pages, column, bounds)})
-        pages.close(meta)
-        meta.statistics = statistics = s.make(s.Statistics, null_count=column.null_count)
-        if column.type == pa.float64():
-            statistics.nan_count = bounds.nans and sum(nan_counts(c)[0] for c in column.chunks)
-        if ends := bounds.encoded():
-            statistics.min, statistics.max = ends
-            statistics.min_is_exact = statistics.max_is_exact = True
-            if column.type != pa.string():  # the legacy fields compare as signed
-                statistics.legacy_min, statistics.legacy_max = ends
+        _write_pages(pages, column, bounds)
+        pages.close(meta := s.make(s.ChunkMeta, type=element.type, path=[element.name]))
+        nans = bounds.nans and sum(nan_counts(part)[0] for part in column.chunks)
+        bounds.describe(meta, column.null_count, nans)
         return s.make(s.Chunk, meta=meta)
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from streamscale.core.arrays import ValueMap
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
-from streamscale.parquet.chunks import keep_legacy_bounds
+from streamscale.parquet.bounds import keep_legacy_bounds
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.groups import OpenGroup, numeric_chunk
 from streamscale.parquet.joining import joined_block, looked_up, with_one_dictionary

@@ -3,7 +3,7 @@
 Compressing two-byte indices takes a quarter of the time that compressing the values would.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -27,9 +27,20 @@ class OpenedPage(NamedTuple):
 
 
 class Indexed(NamedTuple):
-    header: Any
     entries: np.ndarray
     pages: list[tuple[Any, Bytes, bytes]]  # header, levels and indices
+
+
+def dictionary_of(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]] | None:
+    """The distinct values, and each part as indices of those, if they are few."""
+    filled = [part for part in parts if len(part)] or parts
+    values = filled[0] if len(filled) == 1 else np.concatenate(filled)
+    # By their bits, so that -0.0 and each NaN stay what they are.
+    encoded = arrays.from_numpy(values.view(f"i{values.itemsize}")).dictionary_encode()
+    if not 0 < len(encoded.dictionary) <= min(1 << 16, len(values) // 4):
+        return None
+    indices = np.split(arrays.slots(encoded.indices), np.cumsum([len(p) for p in parts[:-1]]))
+    return arrays.slots(encoded.dictionary).view(values.dtype), indices
 
 
 def may_gain_dictionary(meta: Any) -> bool:
@@ -47,25 +58,13 @@ def with_dictionary(pages: Iterator[OpenedPage]) -> tuple[Iterator[OpenedPage], 
     ):
         return chain([first], pages), None
     held = [first, *pages]
-    columns = [opened.values for opened in held if opened.values is not None]
-    values = columns[0] if len(columns) == 1 else np.concatenate(columns)
-    # By their bits, so that -0.0 and each NaN stay what they are.
-    encoded = arrays.from_numpy(values.view(f"i{values.itemsize}")).dictionary_encode()
-    entries = arrays.slots(encoded.dictionary).view(values.dtype)
-    if not 0 < len(entries) <= min(1 << 16, len(values) // 4):
+    if not (found := dictionary_of([o.values for o in held if o.values is not None])):
         return iter(held), None
-    indices = arrays.slots(encoded.indices).astype("<u1" if len(entries) <= 256 else "<u2")
-    indexed = []
-    by_page = np.split(indices, np.cumsum([len(column) for column in columns]))
-    for (page, levels, _), part in zip(held, by_page, strict=False):
+    indexed, narrow = [], "<u1" if len(found[0]) <= 256 else "<u2"
+    for (page, levels, _), indices in zip(held, found[1], strict=True):
         (page.header.v2 or page.header.v1).encoding = s.RLE_DICTIONARY
-        indexed.append((page.header, levels, index_page(part)))
-    return iter(()), Indexed(dictionary_header(len(entries)), entries, indexed)
-
-
-def dictionary_header(entries: int) -> Any:
-    described = s.make(s.DictionaryHeader, values=entries, encoding=s.PLAIN)
-    return s.make(s.PageHeader, type=s.DICTIONARY_PAGE, dictionary=described)
+        indexed.append((page.header, levels, index_page(indices.astype(narrow))))
+    return iter(()), Indexed(found[0], indexed)
 
 
 def index_page(indices: np.ndarray) -> bytes:

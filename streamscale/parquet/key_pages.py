@@ -11,7 +11,7 @@ from streamscale.core.tuning import Tuning
 from streamscale.parquet.blocks import BlockReader
 from streamscale.parquet.groups import OpenGroup, numeric_chunk
 from streamscale.parquet.pages import Unsupported, read_at
-from streamscale.parquet.text import _text_chunk
+from streamscale.parquet.text import text_chunk
 
 _BLOCK_ROWS = 1 << 13  # longer ones are no quicker, and leave Arrow's pool 30 MB larger
 
@@ -20,7 +20,7 @@ def key_parts(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[pa.Array]:
     """The rows in order. Raises `Unsupported` where the dictionary ends."""
     outline = at.footer.outline
     if is_text := name not in outline.numeric_names:
-        chunk = _text_chunk(at, name)
+        chunk = text_chunk(at, name)
     else:
         leaf = outline.by_name[name].leaves.start
         chunk = numeric_chunk(partial(read_at, at.source), at.footer, at.group, leaf)

@@ -20,19 +20,19 @@ from streamscale.parquet.groups import OpenGroup
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.page_writer import PageWriter
 from streamscale.parquet.pages import codecs, read_pages
-from streamscale.parquet.restore import _leaves, _physical
+from streamscale.parquet.restore import leaves_in, physical_type
 
 
 @lru_cache(maxsize=4)
 def schema_leaves(outline: Outline) -> list[Any]:
-    return [leaf for elements in outline.elements_of.values() for leaf in _leaves(elements)]
+    return [leaf for elements in outline.elements_of.values() for leaf in leaves_in(elements)]
 
 
 @lru_cache(maxsize=64)
 def _leaf_outline(outline: Outline, place: int) -> Outline:
     leaf = schema_leaves(outline)[place]
     *groups, last = leaf.levels or [s.REQUIRED]
-    kind, length = _physical(leaf.element)
+    kind, length = physical_type(leaf.element)
     elements = [
         s.make(s.Element, name=b"schema", children=1),
         *(s.make(s.Element, name=b"v", repetition=step, children=1) for step in groups),
@@ -53,7 +53,7 @@ def decode_leaf(at: OpenGroup, place: int, tuning: Tuning) -> Iterator[pa.Record
     chunk = group.chunks[place]
     size, outline = chunk.meta.plain_size, _leaf_outline(footer.outline, place)
     meta = s.make(s.ChunkMeta, **vars(chunk.meta) | {"statistics": None})
-    meta.type = _physical(schema_leaves(footer.outline)[place].element)[0]
+    meta.type = physical_type(schema_leaves(footer.outline)[place].element)[0]
     chunks = [s.make(s.Chunk, offset=0, meta=meta)]
     alone = s.encode(s.make(s.RowGroup, chunks=chunks, plain_size=size, rows=group.rows))
     footer = footer._replace(

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from streamscale.parquet import structs as s
-from streamscale.parquet.pages import Bytes, Codec, Page, joined, unpack
+from streamscale.parquet.pages import CODECS, Bytes, Codec, Page, joined, snappy_literal, unpack
+
+# After a page of this size that Snappy could not shrink, so many are stored without a try.
+_TELLING_BYTES, _UNCOMPRESSED_PAGES = 16 << 10, 7
 
 
 class Sink(Protocol):
@@ -20,6 +23,8 @@ class PageWriter:
         self._out, self._codec = out, codec
         self._start = self._data_start = out.position
         self._saved = 0  # by compression
+        self._made: dict[tuple[int, int], int] = {}  # new pages, by their type and encoding
+        self._values = self._uncompressed_turns = 0
 
     def keep(self, page: Page) -> None:
         """Copy a page's body as it is stored."""
@@ -55,11 +60,29 @@ class PageWriter:
         if header.dictionary is not None:
             self._data_start = self._out.position
 
+    def pack_dictionary(self, content: Bytes, entries: int) -> None:
+        described = s.make(s.DictionaryHeader, values=entries, encoding=s.PLAIN)
+        self.pack(s.make(s.PageHeader, type=s.DICTIONARY_PAGE, dictionary=described), b"", content)
+        self._made[s.DICTIONARY_PAGE, s.PLAIN] = 1
+
     def pack_data(self, parts: Sequence[Bytes], count: int, encoding: int) -> None:
         """Write levels and values as a V1 page, which all readers take under any writer's name."""
         data = s.make(s.DataHeader, values=count, encoding=encoding)
         data.level_encoding = data.repetition_encoding = s.RLE
-        self.pack(s.make(s.PageHeader, type=s.DATA_PAGE, v1=data), b"", joined(parts))
+        header, size = s.make(s.PageHeader, type=s.DATA_PAGE, v1=data), sum(map(len, parts))
+        if self._uncompressed_turns and size:
+            self._uncompressed_turns -= 1
+            frame = snappy_literal(size)
+            header.plain_size, header.size = size, size + len(frame)
+            self._saved -= len(frame)
+            for part in (s.encode(header) + frame, *parts):
+                self._out.write(part)
+        else:
+            self.pack(header, b"", joined(parts))
+            if self._codec.number == CODECS["snappy"] and header.size >= size >= _TELLING_BYTES:
+                self._uncompressed_turns = _UNCOMPRESSED_PAGES
+        self._made[s.DATA_PAGE, encoding] = self._made.get((s.DATA_PAGE, encoding), 0) + 1
+        self._values += count
 
     def carry(self, page: Page, codec: Codec) -> None:
         """Keep a page's contents, which `codec` compressed."""
@@ -73,6 +96,13 @@ class PageWriter:
         meta.size = self._out.position - self._start
         meta.plain_size = meta.size + self._saved
         place_chunk(meta, self._start, self._data_start)
+        if self._values:  # all its pages are new
+            meta.values = self._values
+            meta.encodings = sorted({s.RLE, *(encoding for _, encoding in self._made)})
+            meta.encoding_counts = [
+                s.make(s.EncodingCount, page_type=kind, encoding=encoding, count=count)
+                for (kind, encoding), count in self._made.items()
+            ]
 
 
 def place_chunk(meta: Any, start: int, data_start: int) -> None:

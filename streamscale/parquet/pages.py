@@ -12,7 +12,14 @@ import pyarrow as pa
 from streamscale.core import limits
 from streamscale.core.cancellation import stop_if_cancelled
 from streamscale.parquet.damage import ARROW_ERRORS, Damaged
-from streamscale.parquet.structs import DATA_PAGE, DATA_PAGE_V2, DICTIONARY_PAGE, Cursor, PageHeader
+from streamscale.parquet.structs import (
+    DATA_PAGE,
+    DATA_PAGE_V2,
+    DICTIONARY_PAGE,
+    Cursor,
+    PageHeader,
+    varint,
+)
 
 Bytes = bytes | bytearray | memoryview
 Read = Callable[[int, int], Bytes]  # takes a start and a length
@@ -153,6 +160,11 @@ class Codec:
             return memoryview(self._codec.decompress(content, size)).cast("B")
         except ARROW_ERRORS as error:
             raise Damaged(error) from error
+
+
+def snappy_literal(size: int) -> bytes:
+    """The start of a Snappy stream in which `size` bytes follow as they are."""
+    return varint(size) + b"\xfc" + (size - 1).to_bytes(4, "little")
 
 
 class _Codecs(threading.local):

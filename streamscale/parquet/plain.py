@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamscale.core import arrays
 from streamscale.core.lists import list_kind
 from streamscale.parquet import structs as s
-from streamscale.parquet.chunks import STORED, Bounds, _describe
+from streamscale.parquet.bounds import STORED, Bounds, describe
 from streamscale.parquet.packing import packed_indices, packed_levels
 from streamscale.parquet.page_writer import PageWriter, Sink
 from streamscale.parquet.pages import Bytes, codecs
@@ -61,7 +61,7 @@ class PlainWriter:
         self._is_list = bool(list_kind(field.type))
         self._item = field.type.value_field if self._is_list else field
         self._path = [field.name.encode(), *[b"list", b"element"] * self._is_list]
-        self._count = self._nulls = 0
+        self._nulls = 0
 
     def write(self, column: pa.Array) -> None:
         longest = int(np.diff(_offsets(column)).max(initial=1)) if self._is_list else 1
@@ -86,7 +86,6 @@ class PlainWriter:
     def _write_page(self, levels: list[Bytes], count: int, items: pa.Array) -> None:
         values = arrays.present(items).astype(STORED[self._item.type][1], copy=False)
         self._bounds.add(values)
-        self._count += count
         self._nulls += count - len(values)
         if values.dtype == bool:
             values = np.packbits(values, bitorder="little")
@@ -94,7 +93,7 @@ class PlainWriter:
 
     def close(self) -> Any:
         """Gives the chunk's footer entry."""
-        meta = s.make(s.ChunkMeta, path=self._path, values=self._count, encodings=[s.PLAIN, s.RLE])
+        meta = s.make(s.ChunkMeta, path=self._path)
         self._pages.close(meta)
-        _describe(meta, self._item, self._bounds, self._nulls, self._bounds.nans)
+        describe(meta, self._item.type, self._bounds, self._nulls, self._bounds.nans)
         return s.make(s.Chunk, offset=0, meta=meta)

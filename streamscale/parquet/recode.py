@@ -9,14 +9,13 @@ import numpy as np
 
 from streamscale.core.rewrites import Recoded
 from streamscale.core.tuning import Tuning
-from streamscale.parquet import chunks
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
+from streamscale.parquet.bounds import Bounds, describe
 from streamscale.parquet.groups import OpenGroup
-from streamscale.parquet.indexing import dictionary_header
 from streamscale.parquet.packing import narrowest, packed_indices, packed_levels
 from streamscale.parquet.page_writer import PageWriter
-from streamscale.parquet.pages import Unsupported, codecs, joined
+from streamscale.parquet.pages import Unsupported, codecs
 from streamscale.parquet.row_mask import RowMask, taken
 from streamscale.parquet.text import Indices, counted_dictionary, entry_counts, text_batches
 
@@ -28,9 +27,9 @@ class _CodeWriter:
         self, out: Assembler, rows: int, recoded: Recoded, codec: int, counts: Counter[str]
     ) -> None:
         self._pages, self._rows = PageWriter(out, codecs.numbered(codec)), rows
-        self._recoded, self._counts, self._bounds = recoded, counts, chunks.Bounds()
+        self._recoded, self._counts, self._bounds = recoded, counts, Bounds()
         self._listed: np.ndarray | None = None  # the codes in the dictionary, in order
-        self._encodings: list[int] = []
+        self._encodings: list[int] = []  # of index pages that are kept
 
     def _used(self, codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
         self._recoded.tally(codes, self._counts, rows)
@@ -39,8 +38,7 @@ class _CodeWriter:
         return used
 
     def _write_dictionary(self, codes: np.ndarray) -> None:
-        content = self._recoded.values(codes).view(np.uint8).data
-        self._pages.pack(dictionary_header(len(codes)), b"", content)
+        self._pages.pack_dictionary(self._recoded.values(codes).view(np.uint8).data, len(codes))
 
     def keep_indices(self, at: OpenGroup) -> None:
         """Replace the dictionary and keep the index pages, or raise `Unsupported` at once."""
@@ -68,7 +66,6 @@ class _CodeWriter:
             # The dictionary comes first, so unless these are all the rows it lists every code.
             is_whole, size = sum(b.rows for b in blocks) == self._rows, self._recoded.cardinality
             self._listed = _sorted_once(used) if is_whole else np.arange(size * (size < self._rows))
-            self._encodings = [s.PLAIN, s.RLE, *[s.RLE_DICTIONARY] * bool(len(self._listed))]
             if len(self._listed):
                 self._write_dictionary(self._listed)
         table = self._recoded.values(codes)
@@ -82,19 +79,15 @@ class _CodeWriter:
                 values = np.full(rows, table[-1])
                 values[valid] = present
             parts = packed_indices(values, entries) if entries else [values.view(np.uint8).data]
-            data = s.make(
-                s.DataHeader, values=rows, encoding=s.RLE_DICTIONARY if entries else s.PLAIN
-            )
-            data.level_encoding = data.repetition_encoding = s.RLE
-            content = joined([*packed_levels(None, rows), *parts])
-            self._pages.pack(s.make(s.PageHeader, type=s.DATA_PAGE, v1=data), b"", content)
+            encoding = s.RLE_DICTIONARY if entries else s.PLAIN
+            self._pages.pack_data([*packed_levels(None, rows), *parts], rows, encoding)
 
     def close(self) -> Any:
         [field] = self._recoded.outputs
         path = [field.name.encode()]
         meta = s.make(s.ChunkMeta, path=path, values=self._rows, encodings=self._encodings)
         self._pages.close(meta)
-        chunks._describe(meta, field, self._bounds, 0)
+        describe(meta, field.type, self._bounds, 0)
         return s.make(s.Chunk, offset=0, meta=meta)
 
 

@@ -74,7 +74,7 @@ class _Leaf(NamedTuple):
     levels: list[int]  # the optional and repeated steps on the way to it
 
 
-def _leaves(elements: tuple[bytes, ...]) -> list[_Leaf]:
+def leaves_in(elements: tuple[bytes, ...]) -> list[_Leaf]:
     found: list[_Leaf] = []
     rest = enumerate(map(_parsed, elements))
 
@@ -99,7 +99,7 @@ def _with_repetition(element: bytes, repetition: int) -> bytes:
     return element[: cursor.tell()] + bytes([repetition << 1]) + element[cursor.tell() + 1 :]
 
 
-def _physical(element: Any) -> tuple[int, int | None]:
+def physical_type(element: Any) -> tuple[int, int | None]:
     if element.type == s.INT96:
         return s.FIXED_BYTES, 12
     return element.type, element.length if element.type == s.FIXED_BYTES else None
@@ -110,12 +110,12 @@ def _merged(original: tuple[bytes, ...], written: tuple[bytes, ...]) -> tuple[by
     repetition = _parsed(written[0]).repetition
     if _parsed(original[0]).repetition == s.REQUIRED and repetition == s.OPTIONAL:
         original = (_with_repetition(original[0], repetition), *original[1:])
-    before, after = _leaves(original), _leaves(written)
+    before, after = leaves_in(original), leaves_in(written)
     if [leaf.levels for leaf in before] != [leaf.levels for leaf in after]:
         return written
     merged = list(original)
     for old, new in zip(before, after, strict=True):
-        if _physical(old.element) != _physical(new.element):  # a decimal of another width
+        if physical_type(old.element) != physical_type(new.element):  # a decimal of another width
             if old.element.repetition != new.element.repetition:
                 return written
             merged[old.position] = written[new.position]
@@ -131,7 +131,7 @@ def _restored_outline(written: Outline, original: Original) -> tuple[Outline, di
         described = written.elements_of[name]
         if name in original.columns and original.columns[name].elements != described:
             described = _merged(original.columns[name].elements, described)
-            changed |= dict(zip(column.leaves, _leaves(described), strict=True))
+            changed |= dict(zip(column.leaves, leaves_in(described), strict=True))
         elements += described
     return written.with_columns(elements, written.read_tail(), original.metadata), changed
 

@@ -13,7 +13,8 @@ from streamscale.core.arrays import ValueMap
 from streamscale.core.rewrites import Recoded
 from streamscale.core.tuning import DEFAULT_TUNING, Tuning
 from streamscale.parquet.assemble import Assembler
-from streamscale.parquet.chunks import copy_chunk, keep_legacy_bounds, map_chunk, reencode_chunk
+from streamscale.parquet.bounds import keep_legacy_bounds
+from streamscale.parquet.chunks import copy_chunk, map_chunk, reencode_chunk
 from streamscale.parquet.decode import decode
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.groups import OpenGroup, checked_group, number_formats, numeric_chunk

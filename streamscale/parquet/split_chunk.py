@@ -1,6 +1,5 @@
 """Splits a flat column chunk into two by a row mask, without looking its dictionary up."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -13,11 +12,11 @@ from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
 from streamscale.parquet.blocks import Block, BlockReader
 from streamscale.parquet.encode import repeats
-from streamscale.parquet.indexing import dictionary_header, may_gain_dictionary
+from streamscale.parquet.indexing import dictionary_of, may_gain_dictionary
 from streamscale.parquet.numeric import NumericChunk
 from streamscale.parquet.packing import narrowest, packed_indices, packed_levels
 from streamscale.parquet.page_writer import PageWriter
-from streamscale.parquet.pages import Bytes, joined
+from streamscale.parquet.pages import Bytes
 from streamscale.parquet.row_mask import RowMask, taken
 from streamscale.parquet.stored import plain
 
@@ -80,13 +79,12 @@ class _UsedEntries:
 
 
 class SideWriter:
-    """Writes one side's chunk, in V1 pages, which every reader takes under any writer's name."""
+    """Writes one side's chunk."""
 
     def __init__(self, pages: PageWriter, encode: Encoder, optional: bool) -> None:
         self._pages, self._encode, self._optional = pages, encode, optional
         self._used = _UsedEntries(0)
-        self._written: Counter[tuple[int, int]] = Counter()  # by page type and encoding
-        self._rows = self.nulls = 0
+        self.nulls, self.close = 0, pages.close
 
     def write_dictionary(self, dictionary: Any, used: _UsedEntries, is_kept_whole: bool) -> None:
         self._used = used
@@ -96,8 +94,7 @@ class SideWriter:
         if is_kept_whole:
             content = plain(dictionary)
         if used.count:
-            self._pages.pack(dictionary_header(used.count), b"", content)
-            self._written[s.DICTIONARY_PAGE, s.PLAIN] += 1
+            self._pages.pack_dictionary(content, used.count)
 
     def write(self, share: _Share) -> None:
         rows, valid, values, is_indexed = share
@@ -110,21 +107,8 @@ class SideWriter:
             encoding = s.RLE_DICTIONARY
         elif len(values):
             parts.append(self._encode(values))
-        data = s.make(s.DataHeader, values=rows, encoding=encoding)
-        data.level_encoding = data.repetition_encoding = s.RLE
-        self._pages.pack(s.make(s.PageHeader, type=s.DATA_PAGE, v1=data), b"", joined(parts))
-        self._written[s.DATA_PAGE, encoding] += 1
-        self._rows += rows
+        self._pages.pack_data(parts, rows, encoding)
         self.nulls += rows - len(values)
-
-    def close(self, meta: Any) -> None:
-        self._pages.close(meta)
-        meta.values = self._rows
-        meta.encodings = sorted({s.RLE, *(encoding for _, encoding in self._written)})
-        meta.encoding_counts = [
-            s.make(s.EncodingCount, page_type=kind, encoding=encoding, count=count)
-            for (kind, encoding), count in self._written.items()
-        ]
 
 
 def _shares(blocks: Iterable[Block], mask: RowMask | None, entries: int) -> Iterator[list[_Share]]:
@@ -150,18 +134,11 @@ def _indexed(blocks: Iterator[Block]) -> tuple[np.ndarray | None, Iterator[Block
     if not len(first.values) or not repeats(arrays.from_numpy(first.values)):
         return None, chain([first], blocks)
     held = [first, *blocks]
-    values = (
-        np.concatenate([block.values for block in held if len(block.values)])
-        if held[1:]
-        else first.values
-    )
-    # By their bits, so that -0.0 and each NaN stay what they are.
-    encoded = arrays.from_numpy(values.view(f"i{values.itemsize}")).dictionary_encode()
-    if not 0 < len(encoded.dictionary) <= min(1 << 16, len(values) // 4):
+    if not (found := dictionary_of([block.values for block in held])):
         return None, iter(held)
-    parts = np.split(arrays.slots(encoded.indices), np.cumsum([len(b.values) for b in held]))
-    indexed = [b._replace(values=p, is_indexed=True) for b, p in zip(held, parts, strict=False)]
-    return arrays.slots(encoded.dictionary).view(values.dtype), iter(indexed)
+    return found[0], (
+        b._replace(values=p, is_indexed=True) for b, p in zip(held, found[1], strict=True)
+    )
 
 
 def write_blocks(

@@ -10,9 +10,10 @@ import pyarrow as pa
 from streamscale.core import arrays
 from streamscale.core.arrays import Tally, ValueMap
 from streamscale.core.tuning import Tuning
-from streamscale.parquet import chunks
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
+from streamscale.parquet.bounds import Bounds, describe, keep_legacy_bounds
+from streamscale.parquet.chunks import Mapper
 from streamscale.parquet.decode import decode
 from streamscale.parquet.groups import OpenGroup, number_formats, numeric_chunk
 from streamscale.parquet.leaves import Splicer, batch_rows, decode_leaf
@@ -98,7 +99,7 @@ class GroupSplitter:
         chunk = self._chunk(leaf)
         if mapping.fills and chunk.meta.statistics and chunk.meta.statistics.null_count:
             raise Unsupported  # filling changes the levels
-        mappers = [chunks._Mapper(mapping) for _ in metas]
+        mappers = [Mapper(mapping) for _ in metas]
         sides = self._writers(mappers, codec, chunk.form.optional)
         self._write_pages(sides, leaf, chunk, False)
         if mapping.fills and any(side.nulls for side in sides):
@@ -106,7 +107,7 @@ class GroupSplitter:
         nans = self._nans(chunk, mapping) if any(m.bounds.nans for m in mappers) else [0, 0]
         for side, meta, mapper, count in zip(sides, metas, mappers, nans, strict=False):
             side.close(meta)
-            chunks._describe(meta, mapping, mapper.bounds, side.nulls, count)
+            describe(meta, mapping.type, mapper.bounds, side.nulls, count)
 
     def _nans(self, chunk: NumericChunk, mapping: Callable[[np.ndarray], np.ndarray]) -> list[int]:
         """Each side's NaNs. Reads the chunk again, since a dictionary shows each only once."""
@@ -130,20 +131,15 @@ class GroupSplitter:
         nans = self._nans(chunk, np.asarray) if any(found.nans for found in bounds) else [0, 0]
         for side, meta, found, count in zip(sides, metas, bounds, nans, strict=False):
             side.close(meta)
-            found.nans = count
-            self._describe_stored(leaf, meta, found, side.nulls)
+            self._describe_stored(leaf, meta, found, side.nulls, count)
 
-    def _describe_stored(self, leaf: int, meta: Any, bounds: StoredBounds, nulls: int) -> None:
-        """Each kind of bounds is written where it is defined to be in the order of the type."""
-        meta.statistics, outline = s.make(s.Statistics, null_count=nulls), self._footer.outline
-        ends, orders = bounds.encoded(), outline.tail.column_orders or ()
-        if meta.type in (s.FLOAT, s.DOUBLE):
-            meta.statistics.nan_count = bounds.nans
-        if ends and leaf < len(orders) and orders[leaf].by_type is not None:
-            meta.statistics.min, meta.statistics.max = ends
-            meta.statistics.min_is_exact = meta.statistics.max_is_exact = True
-        if ends and _flat_columns(outline)[leaf][0].dtype.kind in "if":  # these compare as signed
-            meta.statistics.legacy_min, meta.statistics.legacy_max = ends
+    def _describe_stored(
+        self, leaf: int, meta: Any, bounds: StoredBounds, nulls: int, nans: int
+    ) -> None:
+        bounds.describe(meta, nulls, nans)
+        orders = self._footer.outline.tail.column_orders or ()
+        if leaf >= len(orders) or orders[leaf].by_type is None:
+            keep_legacy_bounds(meta)
 
     def _spliced(
         self, batches: Iterable[pa.RecordBatch], metas: list[Any], codec: int
@@ -168,12 +164,12 @@ class GroupSplitter:
             pa.RecordBatch.from_arrays([arrays.map_array(batch.column(0), mapping)], schema=schema)
             for batch in self._decoded(self._at, leaf, True)
         )
-        bounds, nulls = [chunks.Bounds(), chunks.Bounds()], [0, 0]
+        bounds, nulls = [Bounds(), Bounds()], [0, 0]
         for side, column in self._spliced(batches, metas, codec):
             bounds[side].add(arrays.present(column))
             nulls[side] += column.null_count
         for meta, found, count in zip(metas, bounds, nulls, strict=False):
-            chunks._describe(meta, mapping, found, count, found.nans)
+            describe(meta, mapping.type, found, count, found.nans)
 
     def _stored_decoded(self, leaf: int, metas: list[Any], codec: int) -> None:
         batches = self._decoded(self._at, leaf, False)
@@ -184,7 +180,7 @@ class GroupSplitter:
                 bounds[side].add(_stored_values(column, form))
                 nulls[side] += column.null_count
         for meta, found, count in zip(metas, bounds, nulls, strict=False):
-            self._describe_stored(leaf, meta, found, count)
+            self._describe_stored(leaf, meta, found, count, found.nans)
 
 
 def _stored_values(column: pa.Array, form: StoredFormat) -> Any:

@@ -1,5 +1,6 @@
 """A flat column's values as they are stored, whatever they mean, and their exact bounds."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.parquet import structs as s
+from streamscale.parquet.bounds import Bounds, set_statistics
 from streamscale.parquet.numeric import NumberFormat
 from streamscale.parquet.pages import Bytes, Unsupported
 from streamscale.parquet.unpacking import unpack_strings
@@ -65,13 +67,13 @@ class StoredFormat(NumberFormat):
         return _prefixed(content, count) if self.is_text else super().numbers(content, count)
 
 
-class StoredBounds:
+class StoredBounds(Bounds):
     """The extremes of stored values, in the order that their type defines."""
 
     def __init__(self, form: StoredFormat) -> None:
+        super().__init__()
         self._form = form
-        self._ends: list[Any] = []  # the least and the greatest so far
-        self.nans = 0
+        self._ends: list[bytes] = []  # of byte strings
 
     def add(self, values: np.ndarray | pa.BinaryArray) -> None:
         if not len(values) or not self._form.is_ordered:
@@ -84,11 +86,9 @@ class StoredBounds:
             values = self._comparable(values)
             ends = [values[at : at + 1].tobytes() for at in (values.argmin(), values.argmax())]
         else:
-            ends = [values.item(values.argmin()), values.item(values.argmax())]
-            if ends[0] != ends[0]:
-                self.nans += int(np.count_nonzero(np.isnan(values)))
-        ends += self._ends
-        self._ends = [min(ends), max(ends)]
+            super().add(values)
+            return
+        self._ends = [min(ends + self._ends), max(ends + self._ends)]
 
     def encode(self, values: np.ndarray | pa.BinaryArray) -> Bytes:
         """Add what `StoredFormat` read, and give its plain encoding."""
@@ -107,15 +107,14 @@ class StoredBounds:
             values.view(np.uint8)[:: values.itemsize] ^= 0x80
         return values
 
-    def encoded(self) -> list[bytes] | None:
-        """With a NaN there are none: readers would miss its row."""
-        if not self._ends or self.nans:
-            return None
-        (low, high), dtype = self._ends, self._form.dtype
-        if isinstance(low, bool):
-            return [bytes([low]), bytes([high])]
-        if not isinstance(low, bytes):
-            return [np.array(end, dtype).tobytes() for end in (low or -0.0, high or 0.0)]
-        if self._form.is_decimal:
-            return [bytes([end[0] ^ 0x80]) + end[1:] for end in (low, high)]
-        return [low, high] if max(len(low), len(high)) <= _BOUND_BYTES else None
+    def describe(self, meta: Any, nulls: int, nans: int) -> None:
+        """Give a chunk its statistics. `nans` counts rows."""
+        dtype = np.dtype(bool) if meta.type == s.BOOLEAN else self._form.dtype
+        ends: Sequence[bytes] | None = self._ends
+        if not self._ends:
+            ends = self.encoded(dtype)
+        elif self._form.is_decimal:
+            ends = [bytes([end[0] ^ 0x80]) + end[1:] for end in self._ends]
+        elif max(map(len, self._ends)) > _BOUND_BYTES:
+            ends = None
+        set_statistics(meta, ends, dtype, nulls, nans)

@@ -53,7 +53,7 @@ class _TextFormat(StoredFormat):
         return unpack_strings(content, count).view(pa.string())
 
 
-def _text_chunk(at: OpenGroup, name: str) -> NumericChunk:
+def text_chunk(at: OpenGroup, name: str) -> NumericChunk:
     column = at.footer.outline.by_name[name]
     if column.element.type != s.BYTES:
         raise Unsupported
@@ -65,7 +65,7 @@ def _blocks(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[tuple[pa.Array
     """Each block, with its dictionary if it has one. pyarrow takes over where the pages fail."""
     given = start = 0
     with suppress(Unsupported):
-        reader = BlockReader(_text_chunk(at, name), tuning)
+        reader = BlockReader(text_chunk(at, name), tuning)
         for block in reader:
             yield reader.dictionary if block.is_indexed and len(block.values) else None, block
             given += block.rows
@@ -122,7 +122,7 @@ def counted_dictionary(at: OpenGroup, name: str) -> tuple[NumericChunk, pa.Array
 
     Raises `Unsupported` unless it has a small dictionary and no other values.
     """
-    chunk = _text_chunk(at, name)
+    chunk = text_chunk(at, name)
     pages = chunk.pages()
     page, data = next(pages)
     if data is not None or not 0 < page.header.dictionary.values <= _MOST_COUNTED:

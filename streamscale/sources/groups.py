@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from streamscale.core import arrays
 from streamscale.core.distinct import Distinct
-from streamscale.core.searching import SEARCH_COST, nearest_places
+from streamscale.core.text_index import TextIndex
 from streamscale.sources.identity import spelled
 
 Answer = TypeVar("Answer")
@@ -85,14 +85,9 @@ def united(labels: Sequence[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
     return encoded.dictionary, np.split(places, np.cumsum([len(part) for part in labels[:-1]]))
 
 
-def _find(known: pa.Array, labels: pa.Array) -> np.ndarray:
-    if len(labels) * SEARCH_COST >= len(known):
-        found = pc.index_in(labels, known)  # which hashes every group anew
-        places, is_known = arrays.slots(found), arrays.validity(found)
-    else:
-        places = nearest_places(known, labels)
-        is_known = arrays.slots(pc.equal(known.take(arrays.from_numpy(places)), labels))
-    return np.where(is_known, places, len(known)).astype(np.intp)
+def _find(index: TextIndex, others: int, labels: pa.Array) -> np.ndarray:
+    places, is_known = index.find(labels)
+    return np.where(is_known, places, others).astype(np.intp)
 
 
 class Groups:
@@ -101,7 +96,7 @@ class Groups:
     def __init__(self, keys: tuple[str, ...], labels: pa.Array) -> None:
         self.keys, self.labels = keys, labels  # binary, ascending
         self._last, self._labeller = threading.local(), Labeller(len(keys))
-        self.find = Remembering(partial(_find, labels))  # gives the code of each label
+        self.find = Remembering(partial(_find, TextIndex(labels), len(labels)))  # labels to codes
 
     @classmethod
     def shared(cls, keys: tuple[str, ...], labels: pa.Array) -> "Groups":

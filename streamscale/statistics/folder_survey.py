@@ -14,8 +14,8 @@ from streamscale.sources.groups import Groups, Labeller, united
 from streamscale.sources.snapshot import Snapshot
 from streamscale.statistics.group_survey import GroupedMoments, Reading, check_size, in_order
 from streamscale.statistics.moment_table import MomentTable
-from streamscale.statistics.remeasure import _Mapping
-from streamscale.statistics.sides import _BothSides
+from streamscale.statistics.remeasure import MappedSummarizer
+from streamscale.statistics.sides import BothSides
 from streamscale.statistics.summary import Summary
 from streamscale.statistics.survey import Summarizer
 
@@ -40,7 +40,9 @@ def _mapping(
     readings: Mapping[str, Reading], codes: Mapping[str, int], folders: str
 ) -> ColumnReducer[Summary]:
     code = codes[folders]
-    return _Mapping({n: partial(r.function, codes=code) for n, r in readings.items() if r.function})
+    return MappedSummarizer(
+        {n: partial(r.function, codes=code) for n, r in readings.items() if r.function}
+    )
 
 
 def _summaries(
@@ -57,7 +59,7 @@ def _summaries(
         return scan(snapshot, partial(_mapping, readings, codes))
     if not isinstance(pieces := snapshot.pieces, TrainingPieces):
         return scan(snapshot, partial(_same, _PLAIN))
-    both = _BothSides(_PLAIN, _PLAIN)
+    both = BothSides(_PLAIN, _PLAIN)
     found = scan(replace(snapshot, pieces=pieces.whole), partial(_same, both))
     for name in readings:
         total = reduce(partial(both.combine, name), (one[name] for one in found.values()))

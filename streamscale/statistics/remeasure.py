@@ -16,7 +16,7 @@ from streamscale.statistics.survey import Summarizer, reduce_columns
 Function = Callable[[np.ndarray], np.ndarray]  # of finite float64 values; NaN leaves one out
 
 
-class _Mapping(NamedTuple):
+class MappedSummarizer(NamedTuple):
     functions: Mapping[str, Function]
     summarizer: Summarizer = Summarizer(0)
 
@@ -47,7 +47,7 @@ def remeasure(
 
     A column whose sketch holds every value is not read again.
     """
-    reducer, found = _Mapping(functions), {}
+    reducer, found = MappedSummarizer(functions), {}
     for name in functions:
         if (sketch := summaries[name].exact.sketch) and sketch.rows and sketch.is_exact:
             tally = Tally(sketch.values, sketch.through - sketch.below)

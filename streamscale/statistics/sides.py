@@ -50,7 +50,7 @@ def _outliers(parts: Iterable[Values], train: Moments) -> Tally | None:
 
 
 @dataclass(frozen=True)
-class _BothSides:
+class BothSides:
     train: ColumnReducer[Summary]
     test: ColumnReducer[Summary]
 
@@ -95,7 +95,7 @@ def summarize_sides(
     """Summarize a training side, and note in its pieces what the same read shows of the other."""
     assert isinstance(train.pieces, TrainingPieces)
     whole = replace(train, pieces=train.pieces.whole)
-    reducer = _BothSides(train_reducer, test_reducer)
+    reducer = BothSides(train_reducer, test_reducer)
     plan = plan_scan(whole, whole.numbers(names), executor.slots)
     found = scan_columns(plan, reducer, executor, "statistics").columns
     train.pieces.test_statistics |= {name: sides.test_summary() for name, sides in found.items()}

@@ -226,3 +226,18 @@ def test_every_reader_sees_the_numpy_answer(table, writer, data):
                 output.select(["tags", "id", "text"]).to_pydict()
                 == table.select(["tags", "id", "text"]).to_pydict()
             )
+
+
+def test_pages_that_are_stored_as_snappy_literals(tune):
+    tune(block_rows=20_000)
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=100_000), "code": rng.integers(0, 4000, 100_000)}
+    pq.write_table(pa.table(rows), "in.parquet")
+    streamscale.run("in.parquet", "out", test_fraction=0.2, method="none")
+    [part] = map(str, Path("out/train").glob("*.parquet"))
+    expected = pq.read_table(part).to_pandas()
+    stored = expected["x"].to_numpy()[20_000:30_000].tobytes()  # across Snappy's blocks of 64 KB
+    assert stored in Path(part).read_bytes() and expected["x"].isin(rows["x"]).all()
+    assert pl.read_parquet(part).to_pandas().equals(expected)
+    assert duckdb.read_parquet(part).df().equals(expected)
+    assert pd.read_parquet(part, engine="fastparquet").equals(expected)
