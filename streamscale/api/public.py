@@ -9,7 +9,6 @@ from typing import Any, get_args
 
 from streamscale.core.errors import StreamscaleError, UsageError, suggestion
 from streamscale.core.spelling import CHOICES, SWITCHES
-from streamscale.executors.processes import head_start
 from streamscale.options import SHARED, flag
 from streamscale.options.declaration import Option
 from streamscale.options.typecheck import Params, Result, checked, conformed
@@ -43,6 +42,8 @@ def public(function: Callable[Params, Result]) -> Callable[Params, Result]:
                 if is_verbose:
                     stack.enter_context(_logging())
                 if may_spawn and given.keys().isdisjoint(_PLACEMENT):
+                    from streamscale.executors.processes import head_start
+
                     stack.enter_context(head_start())
                 result = strict(*args, **given)
             return _logged(result) if is_verbose and isinstance(result, Iterator) else result

@@ -15,13 +15,6 @@ from streamscale.statistics.summary import Summary
 from streamscale.statistics.survey import Summarizer, reduce_columns
 from streamscale.storage.documents import known_keys
 from streamscale.transforms.base import read_fields
-from streamscale.transforms.distributions import (
-    count_codes,
-    has_codes,
-    ks_distance,
-    stability_index,
-    unseen_share,
-)
 from streamscale.transforms.scaler import Scaler
 
 MEASURES = {  # each with its heading
@@ -193,6 +186,8 @@ def _number_drift(
     spread = min(new_std / old_std, 1e300) if old_std and new_std is not None else None
     ks = None
     if trained.sketch and found.sketch and old.count:
+        from streamscale.transforms.distributions import ks_distance
+
         ks = ks_distance(trained.sketch, found.sketch)
     return ColumnDrift(shift, spread, found.outside / new.count, missing, ks)
 
@@ -200,6 +195,12 @@ def _number_drift(
 def _level_drift(
     snapshot: Snapshot, scaler: Scaler, is_scaled: bool, executor: Executor
 ) -> dict[str, ColumnDrift]:
+    from streamscale.transforms.distributions import (
+        count_codes,
+        has_codes,
+        stability_index,
+        unseen_share,
+    )
     from streamscale.transforms.encoder import MISSING, OTHER, Encoder
     from streamscale.transforms.vocabulary import Vocabulary
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,6 @@ from streamscale.core.arrays import DTYPES, allocate, less, map_array
 from streamscale.core.errors import InputError
 from streamscale.core.rewrites import Mapped, Rewrite
 from streamscale.options import FitOptions
-from streamscale.statistics.moment_table import MomentTable
 from streamscale.statistics.outliers import Outliers
 from streamscale.statistics.stored import summary_from_dict, summary_to_dict
 from streamscale.statistics.summary import Summary
@@ -24,6 +23,9 @@ from streamscale.transforms.base import Feature, FitData, Transform, scaled_type
 from streamscale.transforms.maps import Linear, Map
 from streamscale.transforms.registry import transform_class
 from streamscale.transforms.sql_text import sql_column, sql_number
+
+if TYPE_CHECKING:
+    from streamscale.statistics.moment_table import MomentTable
 
 OUTLIER_ADVICE = (
     "If that is a code for missing, make it null, as --missing does in CSV; if not, try "
@@ -90,7 +92,7 @@ class NumberTransform(Transform):
     def fit_map(cls, summary: Summary, options: FitOptions, raw_type: str) -> Map:
         """The map for a column with these statistics."""
 
-    def fit_lines(self, table: MomentTable, quantiles: Quantiles, options: FitOptions) -> Lines:
+    def fit_lines(self, table: "MomentTable", quantiles: Quantiles, options: FitOptions) -> Lines:
         """As `fit_map`, for every group at once. The caller mends a divisor of 0."""
         raise NotImplementedError
 

@@ -69,7 +69,7 @@ def test_mutated_files_never_hang_crash_or_run_away_with_memory(seed):
         "sources.parquet_files._cut",
         "sources.parquet_files.conform",
         "parquet.numeric.NumberFormat.numbers",
-        "parquet.bounds.set_statistics",
+        "parquet.bounds.Bounds.encoded",
         "core.spans.Span.batch",
         "core.arrays.in_blocks",
     ],

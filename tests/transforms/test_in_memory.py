@@ -213,6 +213,15 @@ def test_columns_labelled_by_integers():
         assert read("p.parquet", "5") == columns[5]
 
 
+def test_plain_scaling_imports_none_of_pyarrow_s_slow_modules():
+    write("in.parquet", pa.table({"x": np.arange(40_000.0), "n": np.arange(40_000) % 7}))
+    script = (
+        "import sys, streamscale; streamscale.run('in.parquet', 'a');"
+        "print({'pyarrow.compute', 'pyarrow.fs'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"set()"
+
+
 def test_the_main_job_imports_no_frame_library():
     write("in.parquet", TABLE)
     script = (
