@@ -29,8 +29,9 @@ from streamscale.core.tuning import tuned
 from streamscale.engine.sides import divide
 from streamscale.options import CsvOptions, RunOptions, WriteOptions
 from streamscale.parquet.footer import read_footer
+from streamscale.parquet.groups import OpenGroup
 from streamscale.parquet.pages import read_at
-from streamscale.parquet.rewrite import Rewriter
+from streamscale.parquet.rewrite import InputGroup, Rewriter
 from streamscale.parquet.row_mask import RowMask, of_side
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.rewrite import write_rewritten
@@ -105,7 +106,11 @@ def convert(path: Path, out: Path) -> list[str]:
             raise
         with pa.OSFile(str(path)) as source, out.open("wb") as file:
             footer = read_footer(partial(read_at, source), source.size(), path)
-            Rewriter({}, None, {}).rewrite(source, footer, range(len(footer.groups)), file)
+            groups = [
+                OpenGroup(source, footer, n, footer.group(n)) for n in range(len(footer.groups))
+            ]
+            leaves = range(footer.outline.leaf_count)
+            Rewriter({}, None, {}).rewrite(footer.outline, map(InputGroup, groups), [file], leaves)
         return []
     streamscale.transform(path, scaler, out)
     schema = pq.read_schema(path)  # a boolean is a feature, but is written as it was

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
+from itertools import chain, groupby, zip_longest
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -20,8 +21,9 @@ from streamscale.engine.spool import Spool
 from streamscale.parquet import int96
 from streamscale.parquet.encode import BatchWriter
 from streamscale.parquet.footer import Footer
+from streamscale.parquet.groups import OpenGroup, checked_group
 from streamscale.parquet.pages import read_at
-from streamscale.parquet.rewrite import Band, Rewriter
+from streamscale.parquet.rewrite import Band, InputGroup, Rewriter
 from streamscale.parquet.row_mask import windows
 from streamscale.sources.snapshot import Piece, RowGroups, runs
 from streamscale.storage import Location
@@ -89,9 +91,9 @@ class PartWriter:
 
     def _by_pages(self, part: Part, files: Sequence[BinaryIO], counts: Counts) -> None:
         (rewriter, recipe), tuning = self._rewriter, self.plan.tuning
-        first, last = (part.pieces[i].row_groups for i in (0, -1))
-        assert first and last
-        groups = range(first.groups.start, last.groups.stop)
+        first = part.pieces[0].row_groups
+        assert first
+        leaves = part.leaves or range(first.leaf_count)
 
         def batches(group: RowGroups, band: Recipe) -> Iterator[pa.RecordBatch]:
             from streamscale.engine.keys import keyed_batches
@@ -99,22 +101,34 @@ class PartWriter:
             for batch in keyed_batches(group, band.inputs, band.keys, tuning):
                 yield pa.RecordBatch.from_arrays(band.make(batch, counts), schema=band.made)
 
-        def made(index: int) -> Iterator[Band]:
+        def made(group: RowGroups) -> Iterator[Band]:
             """All but one of the columns that are made together wait in memory, so few are."""
-            group = first.with_groups(range(index, index + 1), footer.group_rows[index])
             columns = 1 + tuning.splice_bytes // 4 // (8 * group.rows)
             for others in runs(recipe.others, lambda one: len(one.outputs), columns):
                 if (band := replace(recipe, others=others)).made:
                     yield band.made, batches(group, band)
 
-        file, test_file, *_ = *files, None
-        whole = first.with_groups(groups, sum(piece.rows for piece in part.pieces))
-        with whole.open(leaves=part.leaves) as (source, footer):
-            masks = (mask for piece in divided(part.pieces) for mask in piece.group_masks(footer))
-            new = made if recipe.made else None
-            counts.update(
-                rewriter.rewrite(source, footer, groups, file, part.leaves, new, test_file, masks)
-            )
+        def groups() -> Iterator[InputGroup]:
+            for _, [*pieces] in groupby(part.pieces, lambda piece: piece.file):
+                first, last = pieces[0].row_groups, pieces[-1].row_groups
+                assert first and last
+                indices = range(first.groups.start, last.groups.stop)
+                whole = first.with_groups(indices, sum(piece.rows for piece in pieces))
+                source, footer = opened.enter_context(whole.open(leaves=part.leaves))
+                masks = (mask for piece in divided(pieces) for mask in piece.group_masks(footer))
+                for index, mask in zip_longest(indices, masks):
+                    at = OpenGroup(source, footer, index, checked_group(footer, index, leaves))
+                    one = recipe.others and whole.with_groups(
+                        range(index, index + 1), at.group.rows
+                    )
+                    yield InputGroup(at, mask, made(one) if one else ())
+                opened.close()
+
+        # The open file is named if the rewriter finds damage.
+        with ExitStack() as opened:
+            head = next(rest := groups())
+            outline = head.at.footer.outline
+            counts.update(rewriter.rewrite(outline, chain([head], rest), files, leaves))
 
     def _gathered(self, part: Part, files: Sequence[BinaryIO], counts: Counts) -> None:
         from streamscale.engine.gathering import gathered_groups

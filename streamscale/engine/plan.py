@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streamscale.core.tuning import Tuning
 from streamscale.engine.carry import Carriage, Carrier
@@ -23,7 +23,7 @@ _SPLIT = Choice("split", "long row groups, whose rows lie on both sides")
 
 
 class Part(NamedTuple):
-    """Rows of one input file or of many tiny ones, which become a file or a fragment of one."""
+    """Rows of one input file or of many short ones, which become a file or a fragment of one."""
 
     pieces: list[Piece]
     first_row: int
@@ -123,25 +123,30 @@ def _bands(pieces: list[Piece], fair_share: float, fragment_bytes: int) -> list[
 def _packed(snapshot: Snapshot, most: int, may_gather: bool) -> Iterator[tuple[list[Piece], bool]]:
     """The pieces of each part, and whether they are tiny row groups that it gathers."""
     tuning, pieces = snapshot.tuning, snapshot.pieces
-    # GeoParquet's metadata holds each file's bounding box.
-    geographic = {
-        key for key, shape in snapshot.shapes.items() if b"geo" in shape.outline.key_values
-    }
+    outlines = {key: shape.outline for key, shape in snapshot.shapes.items()}
 
-    def tiny_groups(piece: Piece) -> int:
-        if not may_gather or not (stored := piece.row_groups) or piece.shape in geographic:
-            return 0
+    def length(piece: Piece) -> Literal["long", "short", "tiny"]:
+        stored = piece.row_groups
+        # GeoParquet's metadata holds each file's bounding box.
+        if not (may_gather and stored) or b"geo" in outlines[piece.shape].key_values:
+            return "long"
         # A split has to repack the indices in any case, so it gains from longer groups too.
         least = tuning.page_rows if isinstance(piece, DividedPiece) else tuning.tiny_rows
-        least = min(least, tuning.piece_values // (4 * stored.leaf_count))
-        return len(stored.groups) if piece.rows < least * len(stored.groups) else 0
+        if piece.rows < min(least, tuning.piece_values // (4 * stored.leaf_count)) * len(
+            stored.groups
+        ):
+            return "tiny"
+        # fastparquet takes one row group's categories for those of the whole file.
+        is_short = piece.rows < tuning.page_rows and not outlines[piece.shape].categories
+        return "short" if is_short else "long"
 
-    for (*_, is_tiny), alike in groupby(pieces, lambda p: (p.folders, p.shape, tiny_groups(p) > 0)):
-        stretch = list(alike)
-        is_gathered = is_tiny and sum(map(tiny_groups, stretch)) >= tuning.gathered_groups
+    for (*_, kind), [*stretch] in groupby(pieces, lambda p: (p.folders, p.shape, length(p))):
+        groups = sum(len(stored.groups) for piece in stretch if (stored := piece.row_groups))
+        is_joined = kind != "long" and groups >= tuning.gathered_groups
         by_file = (list(shared) for _, shared in groupby(stretch, lambda piece: piece.file))
-        for shared in [stretch] if is_gathered else by_file:
-            yield from ((run, is_gathered) for run in runs(shared, lambda piece: piece.size, most))
+        for shared in [stretch] if is_joined else by_file:
+            for run in runs(shared, lambda piece: piece.size, most):
+                yield run, is_joined and kind == "tiny"
 
 
 def plan_write(

@@ -1,11 +1,11 @@
 """Rewrites row groups chunk by chunk: columns are copied, mapped, split, dropped or spliced in."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from itertools import takewhile, zip_longest
-from typing import Any, BinaryIO
+from itertools import takewhile
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
@@ -16,8 +16,7 @@ from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.bounds import keep_legacy_bounds
 from streamscale.parquet.chunks import copy_chunk, map_chunk, reencode_chunk
 from streamscale.parquet.decode import decode
-from streamscale.parquet.footer import Footer
-from streamscale.parquet.groups import OpenGroup, checked_group, number_formats, numeric_chunk
+from streamscale.parquet.groups import OpenGroup, number_formats, numeric_chunk
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import CODEC_NAMES, CODECS, Unsupported, codec_name, read_at
 from streamscale.parquet.retype import Layout, rearranged_outline, retyped_outline
@@ -26,8 +25,14 @@ from streamscale.parquet.row_mask import RowMask
 Band = tuple[pa.Schema, Iterator[pa.RecordBatch]]  # new columns that are made together
 
 
+class InputGroup(NamedTuple):
+    at: OpenGroup
+    mask: RowMask | None = None
+    made: Iterable[Band] = ()  # the layout's new columns, in order
+
+
 class Rewriter:
-    """Writes a file's row groups anew.
+    """Writes row groups anew.
 
     `compression` None keeps each chunk's codec. `metadata` is added to the footer's.
     Without a `layout`, the output has the input's columns. The last of its new columns are
@@ -125,23 +130,18 @@ class Rewriter:
 
     def rewrite(
         self,
-        source: pa.NativeFile,
-        footer: Footer,
-        indices: Sequence[int],
-        file: BinaryIO,
-        leaves: range | None = None,
-        made: Callable[[int], Iterable[Band]] | None = None,
-        test_file: BinaryIO | None = None,
-        masks: Iterable[RowMask] = (),
+        outline: Outline,
+        groups: Iterable[InputGroup],
+        files: Sequence[BinaryIO],
+        leaves: range,
     ) -> Counter[str]:
         """Write these row groups as a file or, with only some `leaves`, as a fragment to join.
 
-        `made` gives the layout's new columns for a row group, in order. With a mask for each row
-        group, its test rows go to `test_file`. Gives what recoding counted.
+        Their files must all store the columns as `outline` says. With masks, a second file gets
+        the test rows. Gives what recoding counted.
         """
         counts: Counter[str] = Counter()
-        outline, outs = footer.outline, [Assembler(f) for f in (file, test_file) if f is not None]
-        leaves, maps = leaves or range(outline.leaf_count), self._by_leaf(outline)
+        outs, maps = list(map(Assembler, files)), self._by_leaf(outline)
         # Only the first fragment's outline is used, and a wide one is slow to make.
         written = outline.bare
         if leaves.start == 0:
@@ -151,12 +151,11 @@ class Rewriter:
         if self._layout:
             written, places = rearranged_outline(written, self._layout)
             order = places
-        for index, mask in zip_longest(indices, masks):
-            group = checked_group(footer, index, leaves)
+        for at, mask, made in groups:
+            group = at.group
             rows = {side: n for side, n in enumerate(mask.counts if mask else [group.rows]) if n}
-            at, filled = OpenGroup(source, footer, index, group), [outs[side] for side in rows]
-            new = made(index) if made else ()
-            columns = list(self._write_group(filled, at, order, mask, new, counts))
+            filled = [outs[side] for side in rows]
+            columns = list(self._write_group(filled, at, order, mask, made, counts))
             keys = group.sort_keys or ()
             keys = list(takewhile(lambda k: k.column in places and k.column not in maps, keys))
             for key in keys:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ UNIT_PART_NAME = re.compile(  # as --update names a part
     r"part-((?P<stem>.+-[0-9a-f]{16})-)?\d{5,}-of-(?P<count>\d{5,})-(?P<state>[0-9a-f]{16})\.parquet"
 )
 PART_NAME = re.compile(rf"part-\d{{5,}}\.parquet|{UNIT_PART_NAME.pattern}")
+_DIGITS = re.compile(r"([0-9]+)")
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.gz|\.zst)?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|psv|tab)(\.gz|\.zst)?$", re.IGNORECASE)
 _TEXT = re.compile(r"\.(txt|dat|data)(\.gz|\.zst)?$", re.IGNORECASE)
@@ -105,11 +107,13 @@ def changed(file: object) -> InputError:
     return InputError(f"{file} changed while the job was reading it. Run the job again.")
 
 
+@lru_cache(maxsize=64)  # for the folders that files share
+def _name_key(name: str) -> list[str | int]:
+    return [int(part) if odd % 2 else part for odd, part in enumerate(_DIGITS.split(name))]
+
+
 def natural_key(entry: Entry) -> list[list[str | int]]:
-    return [
-        [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", name))]
-        for name in entry.location.path.split("/")
-    ]
+    return list(map(_name_key, entry.location.path.split("/")))
 
 
 def find_files(addresses: Sequence[Address]) -> Listing:

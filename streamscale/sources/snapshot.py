@@ -45,7 +45,7 @@ class Piece(ABC):
 
     rows: int
     size: int  # in bytes, as stored
-    file: ParquetFile | None = None  # that holds its rows. No output part mixes two long ones
+    file: ParquetFile | None = None  # that holds its rows
     shape: str = ""  # its file's key in the snapshot's shapes, if it has `row_groups`
     first_number: int | None = None  # of its rows, in a split of files without a key
 

@@ -110,3 +110,30 @@ def test_the_damaged_one_of_files_that_are_open_together_is_named(tune, threshol
     with pytest.raises(streamscale.StreamscaleError, match="in/1.parquet is damaged"):
         streamscale.run("in", "out")
     assert not Path("out").exists() and not leftovers()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"fill": 0}, {"encode": "text=ordinal", "flag_missing": "few"}]
+)
+def test_short_files_share_parts_and_keep_their_row_groups(options):
+    tiny_files("in", 64)
+    with tuned(tiny_rows=1):
+        streamscale.run("in", "joined", **options)
+    with tuned(gathered_groups=1 << 30):
+        streamscale.run("in", "apart", **options)
+    [part], apart = parts("joined"), parts("apart")
+    groups = sum(pq.read_metadata(path).num_row_groups for path in parts("in"))
+    assert len(apart) == 64 and pq.read_metadata(part).num_row_groups == groups
+    expected = pa.concat_tables(map(READERS["pyarrow"], apart)).combine_chunks()
+    for reader in READERS.values():
+        assert all(map(is_unchanged, expected.columns, reader(part).cast(expected.schema).columns))
+
+
+def test_damage_in_one_of_the_short_files_names_it():
+    for number in range(64):
+        write(f"in/{number}.parquet", {"x": [1.0, number], "note": ["a", "b"]})
+    scaler, path = streamscale.fit("in"), Path("in/40.parquet")
+    start = pq.read_metadata(path).row_group(0).column(1).dictionary_page_offset
+    path.write_bytes((content := path.read_bytes())[:start] + b"\xff" * 9 + content[start + 9 :])
+    with tuned(tiny_rows=1), pytest.raises(streamscale.InputError, match="40.parquet is damaged"):
+        streamscale.transform("in", scaler, "out")
