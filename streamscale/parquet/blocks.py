@@ -15,9 +15,19 @@ from streamscale.parquet import structs as s
 from streamscale.parquet.bitpacked import all_present, look_up
 from streamscale.parquet.numeric import NumericChunk
 from streamscale.parquet.pages import Bytes, Unsupported, unpack
+from streamscale.parquet.row_mask import RowMask
 from streamscale.parquet.unpacking import unpack_indices, unpack_levels
 
 _STRETCH_BYTES = 3 * MB
+
+
+class Share(NamedTuple):
+    """One side's rows of a block."""
+
+    rows: int
+    valid: np.ndarray | None  # None without nulls
+    values: np.ndarray  # of the rows that are not null
+    is_indexed: bool
 
 
 class Block(NamedTuple):
@@ -26,6 +36,16 @@ class Block(NamedTuple):
     valid: pa.BooleanArray | None  # None without nulls
     values: np.ndarray  # of the rows that are not null
     is_indexed: bool
+
+    def shares(self, mask: RowMask | None) -> list[Share]:
+        """Those of each side or, without a mask, one of all the rows."""
+        valid = None if self.valid is None else arrays.slots(self.valid).view(bool)
+        if mask is None:
+            return [Share(self.rows, valid, self.values, self.is_indexed)]
+        window = mask.window(self.start, self.rows)
+        levels = [None, None] if valid is None else window.divide(valid)
+        values = window.without_nulls(self.valid).divide(self.values)
+        return list(map(Share, map(len, window.positions), levels, values, [self.is_indexed] * 2))
 
 
 class DataPage(NamedTuple):

@@ -1,14 +1,12 @@
-"""The three ways in which a column chunk reaches the output: copied, mapped or re-encoded."""
+"""Copies or maps a whole column chunk, page by page."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.arrays import Tally, ValueMap
-from streamscale.core.tuning import DEFAULT_TUNING
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.bounds import STORED, Bounds, describe
@@ -25,7 +23,6 @@ from streamscale.parquet.pages import (
     read_blocks,
     read_pages,
 )
-from streamscale.parquet.splice import Encoder
 
 
 def copy_chunk(out: Assembler, read: Read, span: tuple[int, int], meta: Any, codec: int) -> None:
@@ -132,29 +129,3 @@ def _footer_confirms(statistics: Any, bounds: Bounds, chunk: NumericChunk) -> bo
     if statistics.min_is_exact is False or statistics.max_is_exact is False:
         return False
     return chunk.form.numbers(both, 2).tolist() == [bounds.low, bounds.high]
-
-
-def reencode_chunk(
-    out: Assembler,
-    columns: Iterable[pa.Array],
-    meta: Any,
-    mapping: ValueMap,
-    codec: int,
-    optional: bool,
-    most_bytes: int = DEFAULT_TUNING.splice_bytes,
-) -> None:
-    """Map decoded values, have pyarrow encode them, and splice its pages in."""
-    schema, bounds, nulls = pa.schema([pa.field("v", mapping.type, optional)]), Bounds(), []
-
-    def mapped(column: pa.Array) -> pa.RecordBatch:
-        column = arrays.map_array(column, mapping)
-        bounds.add(arrays.present(column))
-        nulls.append(column.null_count)
-        return pa.RecordBatch.from_arrays([column], schema=schema)
-
-    with Encoder(codec, most_bytes, statistics=False) as encoder:
-        for column in columns:
-            encoder.write(mapped(column))
-        encoder.finish()
-        vars(meta).update(vars(encoder.splice(out, 0).meta), path=meta.path)
-    describe(meta, mapping.type, bounds, sum(nulls), bounds.nans)

@@ -46,12 +46,11 @@ class BatchWriter:
         compression: str | None,
         original: Original | None = None,
         group_bytes: float = DEFAULT_TUNING.group_bytes,
-        statistics: bool = True,
     ) -> None:
         self._sink, self._schema, self._compression = sink, schema, compression
         self._original, self._trap, self._group_bytes = original, FooterTrap(sink), group_bytes
         self._writer: Any = None
-        self._statistics = statistics and compression is not None
+        self._statistics = compression is not None
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_bytes = 0
         self._nans: list[dict[int, int]] = []  # for each row group

@@ -11,13 +11,14 @@ from streamscale.core.rewrites import Recoded
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
+from streamscale.parquet.blocks import Share
 from streamscale.parquet.bounds import Bounds, describe
 from streamscale.parquet.groups import OpenGroup
 from streamscale.parquet.packing import narrowest, packed_indices, packed_levels
 from streamscale.parquet.page_writer import PageWriter
 from streamscale.parquet.pages import Unsupported, codecs
 from streamscale.parquet.row_mask import RowMask, taken
-from streamscale.parquet.text import Indices, counted_dictionary, entry_counts, text_batches
+from streamscale.parquet.text import counted_dictionary, entry_counts, text_batches
 
 
 class _CodeWriter:
@@ -58,7 +59,7 @@ class _CodeWriter:
                 self._pages.carry(page, chunk.codec)
         self._encodings = sorted({*chunk.meta.encodings, s.PLAIN})
 
-    def write(self, blocks: Sequence[Indices], codes: np.ndarray) -> None:
+    def write(self, blocks: Sequence[Share], codes: np.ndarray) -> None:
         if not (blocks := [block for block in blocks if block.rows]):
             return
         used = self._used(codes, entry_counts(blocks, len(codes) - 1))
@@ -73,7 +74,7 @@ class _CodeWriter:
             places = np.zeros(self._recoded.cardinality, narrowest(entries.bit_length()))
             places[self._listed] = np.arange(entries)
             table = places[codes]
-        for rows, valid, indices in blocks:
+        for rows, valid, indices, _ in blocks:
             values = present = taken(table, indices)
             if valid is not None:
                 values = np.full(rows, table[-1])

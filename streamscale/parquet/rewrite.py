@@ -14,9 +14,8 @@ from streamscale.core.rewrites import Recoded
 from streamscale.core.tuning import DEFAULT_TUNING, Tuning
 from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.bounds import keep_legacy_bounds
-from streamscale.parquet.chunks import copy_chunk, map_chunk, reencode_chunk
-from streamscale.parquet.decode import decode
-from streamscale.parquet.groups import OpenGroup, number_formats, numeric_chunk
+from streamscale.parquet.chunks import copy_chunk, map_chunk
+from streamscale.parquet.groups import OpenGroup, numeric_chunk
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import CODEC_NAMES, CODECS, Unsupported, codec_name, read_at
 from streamscale.parquet.retype import Layout, rearranged_outline, retyped_outline
@@ -65,7 +64,7 @@ class Rewriter:
     def _write_whole(
         self, out: Assembler, at: OpenGroup, leaf: int, mapping: ValueMap | None
     ) -> Any:
-        source, footer, index, group = at
+        source, footer, _, group = at
         meta, read, start = group.chunks[leaf].meta, partial(read_at, source), out.position
         if mapping is None:
             # A codec that we cannot undo stays as it is.
@@ -76,13 +75,10 @@ class Rewriter:
         try:
             map_chunk(out, numeric_chunk(read, footer, group, leaf), meta, mapping, codec)
         except Unsupported:
+            from streamscale.parquet.split_group import GroupSplitter
+
             out.rewind(start)
-            name, form = number_formats(footer.outline)[leaf]
-            batches = decode(source, footer, [index], [name], self._tuning.reencode_rows)
-            columns = (batch.column(0) for batch in batches)
-            reencode_chunk(
-                out, columns, meta, mapping, codec, form.optional, self._tuning.splice_bytes
-            )
+            GroupSplitter([out], at, None, self._tuning).map_decoded(leaf, [meta], codec, mapping)
         return group.chunks[leaf]
 
     def _write_group(

@@ -22,9 +22,9 @@ class Encoder(ExitStack):
     A chunk has one dictionary at most, so past `most_bytes` it gets none.
     """
 
-    def __init__(self, codec: int, most_bytes: int, statistics: bool = True) -> None:
+    def __init__(self, codec: int, most_bytes: int) -> None:
         super().__init__()
-        self._codec, self._most_bytes, self._statistics = codec, most_bytes, statistics
+        self._codec, self._most_bytes = codec, most_bytes
         self._file = self.enter_context(tempfile.SpooledTemporaryFile(most_bytes))  # noqa: SIM115
         self._writing = self.enter_context(ExitStack())
         self._writer: BatchWriter | None = None
@@ -43,7 +43,7 @@ class Encoder(ExitStack):
             if self._writer is None:
                 is_whole = self._size <= self._most_bytes
                 original = Original(plain=frozenset(() if is_whole else batch.schema.names))
-                layout = original, math.inf if is_whole else self._most_bytes, self._statistics
+                layout = original, math.inf if is_whole else self._most_bytes
                 writer = BatchWriter(self._file, batch.schema, CODEC_NAMES[self._codec], *layout)
                 self._writer = self._writing.enter_context(writer)
             self._writer.write(batch)

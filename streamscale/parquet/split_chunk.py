@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamscale.core import arrays
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
-from streamscale.parquet.blocks import Block, BlockReader
+from streamscale.parquet.blocks import Block, BlockReader, Share
 from streamscale.parquet.encode import repeats
 from streamscale.parquet.indexing import dictionary_of, may_gain_dictionary
 from streamscale.parquet.numeric import NumericChunk
@@ -24,15 +24,6 @@ _FIRST_STEP = 1 << 12
 
 # Gives the plain encoding of values that a side's rows hold, and notes their bounds.
 Encoder = Callable[[Any], Bytes]
-
-
-class _Share(NamedTuple):
-    """One side's rows of a block."""
-
-    rows: int
-    valid: np.ndarray | None
-    values: np.ndarray
-    is_indexed: bool
 
 
 class _UsedEntries:
@@ -96,7 +87,7 @@ class SideWriter:
         if used.count:
             self._pages.pack_dictionary(content, used.count)
 
-    def write(self, share: _Share) -> None:
+    def write(self, share: Share) -> None:
         rows, valid, values, is_indexed = share
         if not rows:
             return
@@ -111,21 +102,11 @@ class SideWriter:
         self.nulls += rows - len(values)
 
 
-def _shares(blocks: Iterable[Block], mask: RowMask | None, entries: int) -> Iterator[list[_Share]]:
+def _shares(blocks: Iterable[Block], mask: RowMask | None, entries: int) -> Iterator[list[Share]]:
     narrow = narrowest((entries - 1).bit_length())
-    for start, rows, valid, values, is_indexed in blocks:
-        values = values.astype(narrow) if is_indexed else values
-        is_valid = None if valid is None else arrays.slots(valid).view(bool)
-        if mask is None:
-            yield [_Share(rows, is_valid, values, is_indexed)]
-            continue
-        window = mask.window(start, rows)
-        levels = [None, None] if is_valid is None else window.divide(is_valid)
-        divided = window.without_nulls(valid).divide(values)
-        yield [
-            _Share(len(positions), is_valid, part, is_indexed)
-            for positions, is_valid, part in zip(window.positions, levels, divided, strict=True)
-        ]
+    for block in blocks:
+        block = block._replace(values=block.values.astype(narrow)) if block.is_indexed else block
+        yield block.shares(mask)
 
 
 def _indexed(blocks: Iterator[Block]) -> tuple[np.ndarray | None, Iterator[Block]]:
@@ -155,7 +136,7 @@ def write_blocks(
     type, and stays whole. Until it is written the blocks are held, unless they can be read again.
     """
     entries = 0 if dictionary is None else len(dictionary)
-    shares: Iterable[list[_Share]] = _shares(blocks, mask, entries)
+    shares: Iterable[list[Share]] = _shares(blocks, mask, entries)
     if entries:
         shares = shares if read_again else list(shares)
         used = [_UsedEntries(entries) for _ in sides]

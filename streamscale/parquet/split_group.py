@@ -67,7 +67,7 @@ class GroupSplitter:
             if mapping is None:
                 self._stored_decoded(leaf, metas, codec)
             else:
-                self._mapped_decoded(leaf, metas, codec, mapping)
+                self.map_decoded(leaf, metas, codec, mapping)
         return [s.make(s.Chunk, meta=meta) for meta in metas]
 
     def _chunk(self, leaf: int, form: NumberFormat | None = None) -> NumericChunk:
@@ -157,7 +157,7 @@ class GroupSplitter:
         for splicer, meta in zip(splicers, metas, strict=True):
             splicer.close(meta)
 
-    def _mapped_decoded(self, leaf: int, metas: list[Any], codec: int, mapping: ValueMap) -> None:
+    def map_decoded(self, leaf: int, metas: list[Any], codec: int, mapping: ValueMap) -> None:
         form = number_formats(self._footer.outline)[leaf][1]
         schema = pa.schema([pa.field("v", mapping.type, form.optional)])
         batches = (

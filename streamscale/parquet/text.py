@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from streamscale.core.cancellation import stop_if_cancelled
 from streamscale.core.limits import MB
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
-from streamscale.parquet.blocks import Block, BlockReader, DataPage, opened_page, present_in
+from streamscale.parquet.blocks import Block, BlockReader, DataPage, Share, opened_page, present_in
 from streamscale.parquet.counting import count_indices
 from streamscale.parquet.decode import decode
 from streamscale.parquet.groups import OpenGroup, numeric_chunk
@@ -29,18 +28,10 @@ _SLOT_BYTES = 48  # for a plain value in a hash table
 _WAITING_BYTES = 2 * MB
 
 
-class Indices(NamedTuple):
-    """Consecutive rows."""
-
-    rows: int
-    valid: np.ndarray | None  # None without nulls
-    values: np.ndarray  # of the rows that are not null
-
-
-def entry_counts(blocks: Sequence[Indices], entries: int) -> np.ndarray:
+def entry_counts(blocks: Sequence[Share], entries: int) -> np.ndarray:
     """The rows of each entry, and then those that are null."""
     counts = np.zeros(entries + 1, np.int64)
-    for rows, _, values in blocks:
+    for rows, _, values, _ in blocks:
         np.add.at(counts, values.astype(np.intp), 1)
         counts[-1] += rows - len(values)
     return counts
@@ -78,16 +69,6 @@ def _blocks(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[tuple[pa.Array
             yield None, Block(start - rows, rows, column.is_valid(), column.drop_null(), False)
 
 
-def _sides(block: Block, mask: RowMask | None) -> list[Indices]:
-    valid = None if block.valid is None else arrays.slots(block.valid).view(bool)
-    if mask is None:
-        return [Indices(block.rows, valid, block.values)]
-    window = mask.window(block.start, block.rows)
-    levels = [None, None] if valid is None else window.divide(valid)
-    values = window.without_nulls(block.valid).divide(block.values)
-    return list(map(Indices, map(len, window.positions), levels, values))
-
-
 def _indexed(held: list[tuple[pa.Array | None, Block]]) -> tuple[pa.Array, list[Block]]:
     """Entries for some blocks: the chunk's dictionary, and then its distinct plain values."""
     entries = [dictionary for dictionary, _ in held if dictionary is not None][:1]
@@ -103,7 +84,7 @@ def _indexed(held: list[tuple[pa.Array | None, Block]]) -> tuple[pa.Array, list[
 
 def text_batches(
     at: OpenGroup, name: str, mask: RowMask | None, tuning: Tuning
-) -> Iterator[tuple[pa.Array, list[Sequence[Indices]]]]:
+) -> Iterator[tuple[pa.Array, list[Sequence[Share]]]]:
     """Entries, which may repeat, and the blocks that use them: of all rows, or of each side."""
     held: list[tuple[pa.Array | None, Block]] = []
     size = 0
@@ -114,7 +95,7 @@ def text_batches(
         if size > tuning.held_bytes or block.start + block.rows == at.group.rows:
             entries, blocks = _indexed(held)
             held, size = [], 0
-            yield entries, list(zip(*(_sides(block, mask) for block in blocks), strict=True))
+            yield entries, list(zip(*(block.shares(mask) for block in blocks), strict=True))
 
 
 def counted_dictionary(at: OpenGroup, name: str) -> tuple[NumericChunk, pa.Array, np.ndarray]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from streamscale.core.limits import MB
 from streamscale.executors.resources import Demand
-from streamscale.options import FitOptions, SplitOptions, TrainOptions
+from streamscale.options import DescentOptions, FitOptions, SplitOptions
 from streamscale.publish.target import Target
 from streamscale.sources.needs import Needs
 from streamscale.sources.snapshot import Snapshot
@@ -87,7 +87,7 @@ def of_input(
             demand += of_sketches(_sketched(used, group), snapshot.rows or EXACT_VALUES)
         elif isinstance(group, SplitOptions) and group.wanted:
             rows = _of_rows(len(names), 40 * _KB)
-        elif isinstance(group, TrainOptions) and trains:
+        elif isinstance(group, DescentOptions) and trains:
             demand += of_training(len(used) + 1, len(used) + 1)
     if target is not None and target.kind == "csv":
         rows = _of_rows(len(used if trains else names), 80 * _KB)

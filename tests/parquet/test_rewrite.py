@@ -11,7 +11,7 @@ import pytest
 from support import FLIGHTS_TRAIN, files_in, mixed_table, read, reference, write
 
 import streamscale
-from streamscale.parquet import rewrite, structs
+from streamscale.parquet import structs
 from streamscale.parquet.footer import footer_of
 
 
@@ -39,7 +39,7 @@ def with_footer(path, change):
 
 
 def test_the_sample_goes_by_pages_and_other_columns_are_copied(monkeypatch):
-    monkeypatch.setattr(rewrite, "decode", None)
+    monkeypatch.setattr("streamscale.parquet.split_group.decode", None)
     monkeypatch.setattr("streamscale.engine.parts.BatchWriter", None)
     out = scale(FLIGHTS_TRAIN, target="arr_delay")
     for leaf in (2, 11):

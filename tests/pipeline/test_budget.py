@@ -47,6 +47,12 @@ def test_sketches_count_only_where_they_are_kept():
     assert needed(streamscale.fit, path, method={"x1": "robust"}) == plain
 
 
+def test_a_sweep_counts_its_sketches_too():
+    path = write("in.parquet", wide(100, 5000))
+    plain = needed(streamscale.sweep, path, target="x0")
+    assert needed(streamscale.sweep, path, target="x0", method="robust") > plain + 50
+
+
 def test_a_large_page_counts_only_where_it_is_read():
     table = {"x": np.arange(1000.0), "note": [f"{row:05}" * 4000 for row in range(1000)]}
     path = write("in.parquet", table, use_dictionary=False, data_page_size=1 << 30)

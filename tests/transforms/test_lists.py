@@ -49,7 +49,11 @@ def matrix(table):
 )
 def test_positions_are_scaled_as_columns_would_be(seed, options):
     train, new = vectors(seed, KINDS[seed % 3]), vectors(seed + 50, KINDS[seed % 3])
-    fitted = streamscale.fit(write("t.parquet", train), columns="v", **options)
+    try:
+        write("t.parquet", train)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write a null list of a fixed size")
+    fitted = streamscale.fit("t.parquet", columns="v", **options)
     fitted.save("s.json")
     scaler, wanted = (
         Scaler.load("s.json"),

@@ -56,7 +56,7 @@ def evaluate(
 ) -> Metrics:
     """Measure a model's errors."""
     claim, loaded, source = Claim(already_scaled, raw), as_model(model), Source(data)
-    with Job([source], settings.reading, settings.running, trains=True) as job:
+    with Job([source], settings.reading, settings.running, documents=[model], trains=True) as job:
         scaler = loaded.scaler
         needs = model_needs(scaler.numeric_inputs, loaded.target, loaded.loss, scaler.input_types)
         snapshot = job.open(source, needs)

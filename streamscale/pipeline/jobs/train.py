@@ -125,7 +125,15 @@ def sweep(
     overwrite = settings.publishing.overwrite
     require(plot is not None or not overwrite, "--overwrite applies here only with --plot.")
     plot_file = None if plot is None else PlotFile.at(plot, overwrite)
-    with Job([inputs.source], settings.reading, settings.running, trains=True) as job:
+    recipe, reading = ("sweep", settings.fitting, descent), settings.reading
+    with Job(
+        [inputs.source],
+        reading,
+        settings.running,
+        recipe=recipe,
+        documents=inputs.documents,
+        trains=True,
+    ) as job:
         snapshot, fitted = inputs.open(job, descent)
         snapshot = settled(job, snapshot, given, inputs.claim) if given else snapshot
         used, scaled = as_trained_on(snapshot, fitted, descent)
