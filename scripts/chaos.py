@@ -37,6 +37,8 @@ COMMANDS = {
     "from CSV": "transform ../in.csv --scaler ../old/scaler.json -o out --scratch tmp",
     "predict": "predict ../in --model ../old/model.json -o out.csv",
     "split": "split ../in --test-fraction 0.3 -o out",
+    "encode": "run ../in --encode b=onehot --test-fraction 0.2 --target y -o out",
+    "groups": "run ../in --by b --flag-missing a -o out",
 }
 # Code that makes a small job choose this executor, its options, and its weight in the draw.
 EXECUTORS = {

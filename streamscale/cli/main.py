@@ -104,6 +104,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Our tasks fill the cores. OpenBLAS would spin a thread on each while the imports run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's usual allocator holds more, and is no quicker. Not every build has this one.
+    if sys.platform == "linux" and os.uname().machine == "x86_64":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
     gc.set_threshold(250_000)  # looking for cycles among the imports' objects finds none
     try:
         cli(prog_name="streamscale")

@@ -41,7 +41,9 @@ def _lines(value: Any, indent: str = "") -> str:
 
 def encode(kind: str, body: Mapping[str, Any]) -> bytes:
     head = {"format": f"streamscale.{kind}", "version": VERSIONS[kind]}
-    return (_lines(head | dict(body)) + "\n").encode()
+    content = (_lines(head | dict(body)) + "\n").encode()
+    limits.check(len(content), limits.DOCUMENT_BYTES, f"The size of the {kind} file in bytes")
+    return content
 
 
 def save(address: Address, kind: str, body: Mapping[str, Any]) -> None:
