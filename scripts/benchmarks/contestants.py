@@ -457,6 +457,7 @@ def streamscale_batches(folder: str, scaler: str) -> Answer:
 
 def streamscale_run(folder: str, out: str, host: str) -> None:
     """Through the Python function. A notebook has other threads, so it cannot safely fork."""
+    import os
     import threading
 
     import streamscale
@@ -464,6 +465,8 @@ def streamscale_run(folder: str, out: str, host: str) -> None:
     if host == "notebook":
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     streamscale.run(folder, out)
+    if host == "notebook":  # whose interpreter is not taken apart after a job; nor is the command's
+        os._exit(0)
 
 
 def streamscale_partitions(folder: str, out: str, scheduler: str) -> Answer:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from streamscale.core.tuning import Tuning
@@ -140,12 +141,16 @@ def _packed(snapshot: Snapshot, most: int, may_gather: bool) -> Iterator[tuple[l
         is_short = piece.rows < tuning.page_rows and not outlines[piece.shape].categories
         return "short" if is_short else "long"
 
+    def weight(piece: Piece) -> int:
+        """A short file takes longer than its size says, and long tasks leave workers idle."""
+        return max(piece.size, tuning.part_bytes[0] // tuning.gathered_groups)
+
     for (*_, kind), [*stretch] in groupby(pieces, lambda p: (p.folders, p.shape, length(p))):
         groups = sum(len(stored.groups) for piece in stretch if (stored := piece.row_groups))
         is_joined = kind != "long" and groups >= tuning.gathered_groups
         by_file = (list(shared) for _, shared in groupby(stretch, lambda piece: piece.file))
         for shared in [stretch] if is_joined else by_file:
-            for run in runs(shared, lambda piece: piece.size, most):
+            for run in runs(shared, weight if kind == "short" else attrgetter("size"), most):
                 yield run, is_joined and kind == "tiny"
 
 

@@ -24,8 +24,8 @@ _STEP_GROUPS = 1 << 14  # np.add.at holds the GIL, which threads should seldom h
 
 def _split_runs(content: Bytes, count: int) -> tuple[list[Bytes], list[tuple[int, int]]] | None:
     """A page's whole packed groups, and (index, times) for the rest. None if runs are short."""
-    page, size_given = bytearray(content), len(content)
-    page += bytes(6)  # a run's header may be read before it is seen to lie past the end
+    # A run's header may be read before it is seen to lie past the end.
+    page, size_given = bytearray().join((content, bytes(6))), len(content)
     width, at = page[0], 1
     packed: list[Bytes] = []
     repeated: list[tuple[int, int]] = []
