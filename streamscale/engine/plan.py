@@ -6,6 +6,8 @@ from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+import pyarrow as pa
+
 from streamscale.core.tuning import Tuning
 from streamscale.engine.carry import Carriage, Carrier
 from streamscale.engine.fragments import Place
@@ -121,15 +123,28 @@ def _bands(pieces: list[Piece], fair_share: float, fragment_bytes: int) -> list[
     return [range(leaves * i // count, leaves * (i + 1) // count) for i in range(count)]
 
 
+def _may_join(shape: Shape) -> bool:
+    """Whether one file's metadata can stand for the rows of many.
+
+    GeoParquet's holds a bounding box. Together, categories may outgrow a narrow index type, and
+    fastparquet takes those of one row group for all.
+    """
+    outline = shape.outline
+    indices = (kind.index_type for kind in shape.schema.types if pa.types.is_dictionary(kind))
+    has_categories = outline.categories or outline.has_nested_dictionaries
+    return not (
+        b"geo" in outline.key_values or has_categories or any(i.bit_width < 32 for i in indices)
+    )
+
+
 def _packed(snapshot: Snapshot, most: int, may_gather: bool) -> Iterator[tuple[list[Piece], bool]]:
     """The pieces of each part, and whether they are tiny row groups that it gathers."""
     tuning, pieces = snapshot.tuning, snapshot.pieces
-    outlines = {key: shape.outline for key, shape in snapshot.shapes.items()}
+    joinable = {key for key, shape in snapshot.shapes.items() if _may_join(shape)}
 
     def length(piece: Piece) -> Literal["long", "short", "tiny"]:
         stored = piece.row_groups
-        # GeoParquet's metadata holds each file's bounding box.
-        if not (may_gather and stored) or b"geo" in outlines[piece.shape].key_values:
+        if not (may_gather and stored and piece.shape in joinable):
             return "long"
         # A split has to repack the indices in any case, so it gains from longer groups too.
         least = tuning.page_rows if isinstance(piece, DividedPiece) else tuning.tiny_rows
@@ -137,9 +152,7 @@ def _packed(snapshot: Snapshot, most: int, may_gather: bool) -> Iterator[tuple[l
             stored.groups
         ):
             return "tiny"
-        # fastparquet takes one row group's categories for those of the whole file.
-        is_short = piece.rows < tuning.page_rows and not outlines[piece.shape].categories
-        return "short" if is_short else "long"
+        return "short" if piece.rows < tuning.page_rows else "long"
 
     def weight(piece: Piece) -> int:
         """A short file takes longer than its size says, and long tasks leave workers idle."""

@@ -55,17 +55,35 @@ class BatchWriter:
         self._waiting_bytes = 0
         self._nans: list[dict[int, int]] = []  # for each row group
         self.rows = 0
+        self._narrow = {  # for dictionary columns, the most entries that their indices can name
+            place: 2 ** (kind.index_type.bit_width - 1) - 1
+            for place, kind in enumerate(schema.types)
+            if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32
+        }
         # Asking a wide batch for its size takes half as long as encoding it.
         is_numbers = arrays.DTYPES.keys() >= set(schema.types)
         self._row_bytes = sum(kind.byte_width for kind in schema.types) if is_numbers else 0
 
     def write(self, batch: pa.RecordBatch) -> None:
         if batch.num_rows:
+            if self._waiting and self._may_outgrow_indices(batch):
+                self._flush()
             self.rows += batch.num_rows
             self._waiting.append(batch)
             self._waiting_bytes += self._row_bytes * batch.num_rows or held_bytes(batch)
         if self._waiting_bytes >= self._group_bytes:
             self._flush()
+
+    def _may_outgrow_indices(self, batch: pa.RecordBatch) -> bool:
+        """A row group has one dictionary, and is unreadable if that outgrows the index type."""
+        for place, most in self._narrow.items():
+            if not batch.column(place).dictionary.equals(
+                self._waiting[-1].column(place).dictionary
+            ):
+                entries = [one.column(place).dictionary for one in (*self._waiting, batch)]
+                if len(pa.concat_arrays(entries).unique()) > most:
+                    return True
+        return False
 
     def _open(self) -> Any:
         import pyarrow.parquet as pq

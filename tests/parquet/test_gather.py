@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +13,7 @@ from support import leftovers, read, write
 
 import streamscale
 from streamscale.core.tuning import tuned
+from streamscale.engine import plan
 
 from .test_carried import contents
 from .test_split import check_bounds
@@ -84,7 +86,9 @@ def test_the_tiny_row_groups_of_a_large_file_are_gathered(tune, out):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_every_type_is_gathered(tune, library):
+def test_every_type_is_gathered(tune, library, monkeypatch):
+    if library != "duckdb":  # the others have categories, which are the same in each file
+        monkeypatch.setattr(plan, "_may_join", lambda shape: True)
     writer, reader = LIBRARIES[library]
     Path("in").mkdir()
     for number in (1, 2, 3):
@@ -137,3 +141,34 @@ def test_damage_in_one_of_the_short_files_names_it():
     path.write_bytes((content := path.read_bytes())[:start] + b"\xff" * 9 + content[start + 9 :])
     with tuned(tiny_rows=1), pytest.raises(streamscale.InputError, match="40.parquet is damaged"):
         streamscale.transform("in", scaler, "out")
+
+
+@pytest.mark.parametrize("engine", ["pyarrow", "fastparquet"])
+@pytest.mark.parametrize("options", [{}, {"test_fraction": 0.2}, {"flag_missing": "x"}])
+def test_files_with_categories_of_their_own_stay_readable(engine, options):
+    Path("in").mkdir()
+    for number in range(70):
+        names = pd.Categorical([f"{number}-{row % 3}" for row in range(30)])
+        frame = pd.DataFrame({"id": number, "x": np.arange(30.0), "name": names})
+        frame.to_parquet(f"in/{number}.parquet", engine=engine)
+    streamscale.run("in", "out", **options)
+    found = pd.concat(pd.read_parquet(part, engine=engine) for part in parts("out"))
+    assert len(found) == 2100
+    assert [int(name.split("-")[0]) for name in found["name"]] == list(found["id"])
+
+
+@pytest.mark.parametrize("rows", [30, 3000])
+def test_row_groups_with_categories_of_their_own_stay_readable(rows):
+    def table(number):
+        names = pd.Categorical([f"{number}-{row % 30}" for row in range(rows)])
+        return pa.table(pd.DataFrame({"x": np.arange(rows), "y": number, "name": names}))
+
+    with pq.ParquetWriter("in.parquet", table(0).schema) as writer:
+        for number in range(10):
+            writer.write_table(table(number))
+    names = pq.read_table("in.parquet")["name"].to_pylist()
+    streamscale.predict("in.parquet", streamscale.train("in.parquet", target="y"), "p", keep="name")
+    assert read("p")["name"].to_pylist() == names
+    streamscale.split("in.parquet", "out", test_fraction=0.5)
+    found = [name for side in ("train", "test") for name in read(f"out/{side}")["name"].to_pylist()]
+    assert sorted(found) == sorted(names)
