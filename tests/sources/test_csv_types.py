@@ -296,3 +296,12 @@ def test_a_model_whose_labels_have_spaces_takes_a_file_with_spaces_after_its_del
     model = streamscale.train(table, target="v", loss="logistic")
     found = streamscale.evaluate(save(labels, delimiter=", "), model)
     assert found.to_dict() == streamscale.evaluate(table, model).to_dict()
+
+
+@pytest.mark.parametrize(("mark", "point"), [(",", "."), (".", ","), (" ", ","), ("'", ".")])
+def test_whole_numbers_keep_every_digit_between_thousands_marks(mark, point):
+    numbers = [1_234_567, -5, *range(1000, 9000), 9_234_567_890_123_457]
+    cells = [f"{number:,}".replace(",", mark) for number in numbers]
+    assert column(save(cells, delimiter=";"), exclude="v").to_pylist() == numbers
+    with_fraction = save([*cells[:-1], f"1{mark}000{point}5"], delimiter=";")
+    assert column(with_fraction, exclude="v").to_pylist() == [*numbers[:-1], 1000.5]

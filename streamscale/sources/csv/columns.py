@@ -69,7 +69,7 @@ class ColumnPlan:
         is_text = self.kind == "empty" and evidence.is_text
         # pandas writes 7.0 for an identifier whose column has gaps. It is no float to be scaled.
         is_key = is_identifier(self.name) and not self.is_level
-        is_text |= is_key and evidence.is_integral and not evidence.is_whole
+        is_text |= is_key and evidence.is_integral and bool(evidence.marks)
         if self.role != "required" and not self.is_fixed and (is_text or evidence.code):
             return replace(self, kind="text")
         try:
@@ -86,7 +86,7 @@ class ColumnPlan:
             raise self.misfit(evidence.code, "is a code that a number would not keep as typed")
         if evidence.numbers and kind != "float" and not self.is_fixed:
             too_long = evidence.code is not None and len(evidence.code) > 18
-            kind = "integer" if evidence.is_whole and not too_long else "float"
+            kind = "integer" if evidence.is_whole(point) and not too_long else "float"
         is_untidy = self.is_untidy or evidence.is_untidy
         return replace(self, kind=kind, point=point, unit=unit, is_untidy=is_untidy)
 

@@ -37,6 +37,7 @@ _CURRENCY = "[A-Z]{0,3}[$¢£¥\u0e3f\u20a0-\u20c0]"
 _UNIT = r"""(?:[^\W\d_]|[%‰°])(?:[^\W\d_]|[/·°])*[23]?\.?|["']"""
 _GAP = "[ \u00a0\u202f]*"
 _SPECIAL = r"(?i:nan|inf|infinity)"
+_DIGITS = frozenset("0123456789")
 _SPACERS = " \u00a0\u202f'\u2019"
 # Leading zeros, more digits than an integer holds, or a telephone number.
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{19,}|\+[0-9]{9,}")
@@ -138,7 +139,7 @@ class Spelling:
                     found.points.setdefault(fitting[0], shown)
                 else:
                     found.ambiguous.setdefault("," if "," in cell else ".", shown)
-            found.is_whole &= cell.strip("()-").isdigit()
+            found.marks |= set(cell.strip("()-")) - _DIGITS
             found.is_integral &= cell.removesuffix(".0").removesuffix(",0").isdigit()
             has_fraction |= fitting == ["."] and _FRACTION(typed) is not None
         return found
@@ -154,9 +155,13 @@ class Evidence:
     units: dict[str, str] = field(default_factory=dict)  # each with a cell; "" for bare numbers
     code: str | None = None
     not_bit: str | None = None  # a number that is neither 0 nor 1
-    is_whole: bool = True
+    marks: set[str] = field(default_factory=set)  # what numbers hold besides digits and a sign
     is_integral: bool = True  # though perhaps spelled 7.0
     is_untidy: bool = False
+
+    def is_whole(self, point: str | None) -> bool:
+        """Whether no number has a fraction, an exponent or a plus. Other marks part thousands."""
+        return not any(mark == point or mark.isalpha() or mark in "+\u2212" for mark in self.marks)
 
     @property
     def is_mostly_boolean(self) -> bool:
