@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from streamscale.core import arrays
 from streamscale.core.limits import MB
 from streamscale.engine.plan import Part, WritePlan
 from streamscale.engine.recipe import Recipe
@@ -24,7 +23,7 @@ from streamscale.parquet.footer import Footer
 from streamscale.parquet.groups import OpenGroup, checked_group
 from streamscale.parquet.pages import read_at
 from streamscale.parquet.rewrite import Band, InputGroup, Rewriter
-from streamscale.parquet.row_mask import windows
+from streamscale.parquet.row_mask import by_side
 from streamscale.sources.snapshot import Piece, RowGroups, runs
 from streamscale.storage import Location
 
@@ -154,13 +153,10 @@ class PartWriter:
         with ExitStack() as stack:
             writers = [stack.enter_context(self._encoder(part, file, schema)) for file in files]
             for piece in part.pieces:
-                if not isinstance(piece, DividedPiece):
-                    for batch in batches(piece):
-                        writers[0].write(batch)
-                    continue
-                for batch, window in windows(batches(piece), piece.mask()):
-                    for writer, rows in zip(writers, window.positions, strict=True):
-                        writer.write(arrays.take_rows(batch, rows))
+                mask = piece.mask() if isinstance(piece, DividedPiece) else None
+                for sides in by_side(batches(piece), mask):
+                    for writer, batch in zip(writers, sides, strict=True):
+                        writer.write(batch)
 
     @contextmanager
     def _encoder(self, part: Part, file: Any, schema: pa.Schema) -> Iterator[BatchWriter]:

@@ -14,7 +14,7 @@ from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
 from streamscale.parquet.bitpacked import all_present, look_up
 from streamscale.parquet.numeric import NumericChunk
-from streamscale.parquet.pages import Bytes, Unsupported, unpack
+from streamscale.parquet.pages import Bytes, Unsupported, levels_end, unpack
 from streamscale.parquet.row_mask import RowMask
 from streamscale.parquet.unpacking import unpack_indices, unpack_levels
 
@@ -61,7 +61,7 @@ def opened_page(chunk: NumericChunk, page: Any, data: Any) -> DataPage:
     if page.header.v2 is not None:
         levels = levels[data.repetition_size :]
     elif data.level_encoding == s.RLE:
-        end = 4 + int.from_bytes(content[:4], "little")
+        end = levels_end(content)
         levels, content = content[4:end], content[end:]
     else:
         raise Unsupported

@@ -19,7 +19,16 @@ from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.groups import checked_group
 from streamscale.parquet.indexing import index_page
 from streamscale.parquet.page_writer import PageWriter
-from streamscale.parquet.pages import CODECS, Bytes, Read, codecs, read_pages, reader_of, unpack
+from streamscale.parquet.pages import (
+    CODECS,
+    Bytes,
+    Read,
+    codecs,
+    levels_end,
+    read_pages,
+    reader_of,
+    unpack,
+)
 
 
 def _entries(content: Bytes, count: int, physical_type: int) -> pa.Array:
@@ -54,7 +63,7 @@ def _index_chunk(
     for page in read_pages(read, *span):
         content, count, end = unpack(page, codec)[1], page.header.v1.values, 0
         if optional:
-            end = 4 + int.from_bytes(content[:4], "little")
+            end = levels_end(content)
             count = count_present(content[4:end], count)
         pages.append((page.header, content[:end], _entries(content[end:], count, meta.type)))
     entries = pa.concat_arrays([entries, *(values for _, _, values in pages)]).unique()

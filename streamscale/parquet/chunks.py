@@ -1,12 +1,12 @@
 """Copies or maps a whole column chunk, page by page."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from streamscale.core import arrays
-from streamscale.core.arrays import Tally, ValueMap
+from streamscale.core.arrays import Tally, ValueMap, Values
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.bounds import STORED, Bounds, describe
@@ -102,7 +102,8 @@ def map_chunk(
         writer.pack(header, levels, mapper(values), compress)
     nans = mapper.bounds.nans
     if nans and (indexed or mapper.raw_bounds):
-        nans = _rows_mapped_to_nan(chunk, mapping)
+        # Mapping a dictionary does not show how often each entry is used.
+        nans = sum(rows_mapped_to_nan(part, mapping) for part in chunk.values())
     writer.close(meta)
     before = meta.statistics or s.Statistics()
     exact = mapper.raw_bounds is None or _footer_confirms(before, mapper.raw_bounds, chunk)
@@ -110,13 +111,9 @@ def map_chunk(
     describe(meta, mapping.type, mapper.bounds if exact else None, nulls, nans)
 
 
-def _rows_mapped_to_nan(chunk: NumericChunk, mapping: ValueMap) -> int:
-    """Reads the chunk again, since mapping a dictionary does not show how often each is used."""
-    total = 0
-    for part in chunk.values():
-        values, counts = part if isinstance(part, Tally) else (part, 1)
-        total += int((np.isnan(mapping(values)) * counts).sum())
-    return total
+def rows_mapped_to_nan(part: Values, mapping: Callable[[np.ndarray], np.ndarray]) -> int:
+    values, counts = part if isinstance(part, Tally) else (part, 1)
+    return int((np.isnan(mapping(values)) * counts).sum())
 
 
 def _footer_confirms(statistics: Any, bounds: Bounds, chunk: NumericChunk) -> bool:

@@ -50,7 +50,6 @@ class BatchWriter:
         self._sink, self._schema, self._compression = sink, schema, compression
         self._original, self._trap, self._group_bytes = original, FooterTrap(sink), group_bytes
         self._writer: Any = None
-        self._statistics = compression is not None
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_bytes = 0
         self._nans: list[dict[int, int]] = []  # for each row group
@@ -99,7 +98,7 @@ class BatchWriter:
             use_dictionary=[
                 name for name, column in names if name not in original.plain and repeats(column)
             ],
-            write_statistics=self._statistics,
+            write_statistics=self._compression is not None,
             data_page_version="1.0",  # fastparquet fails on some V2 pages with nulls
             store_schema=self._original is None,
             store_decimal_as_integer=any(
@@ -113,7 +112,7 @@ class BatchWriter:
             table = pa.Table.from_batches(self._waiting, self._schema)
             self._writer.write_table(table, row_group_size=table.num_rows)
             if self._original:
-                self._nans.append(_nans(table) if self._statistics else {})
+                self._nans.append(_nans(table) if self._compression else {})
         self._waiting, self._waiting_bytes = [], 0
 
     def __enter__(self) -> "BatchWriter":

@@ -13,7 +13,7 @@ from streamscale.parquet import structs as s
 from streamscale.parquet.groups import OpenGroup
 from streamscale.parquet.leaves import schema_leaves
 from streamscale.parquet.numeric import NumberFormat, NumericChunk
-from streamscale.parquet.pages import Bytes, Page, Unsupported, read_at, unpack
+from streamscale.parquet.pages import Bytes, Page, Unsupported, levels_end, read_at, unpack
 from streamscale.parquet.unpacking import unpack_indices
 
 _MOST_LEVELS = 1 << 21  # of one page, since they are all expanded at once
@@ -55,7 +55,7 @@ class _Items(NumericChunk):
         elif data.repetition_encoding == data.level_encoding == s.RLE:
             streams = []
             for _ in range(2):
-                end = 4 + int.from_bytes(content[:4], "little")
+                end = levels_end(content)
                 streams, content = [*streams, content[4:end]], content[end:]
         else:
             raise Unsupported

@@ -15,7 +15,7 @@ from streamscale.parquet.footer import outline_for
 from streamscale.parquet.page_writer import place_chunk
 from streamscale.parquet.pages import Bytes, reader_of
 from streamscale.parquet.plain import PlainWriter, can_write
-from streamscale.parquet.row_mask import RowMask, windows
+from streamscale.parquet.row_mask import RowMask, by_side
 from streamscale.parquet.splice import Encoder
 
 # So short a sample repeats only among some thousands of distinct values. With more, hashing them
@@ -105,15 +105,9 @@ class MadeColumns(ExitStack):
                 waiting.move_to(out, chunks[-1].meta)
         return chunks
 
-    def _sides(self) -> Iterator[list[pa.RecordBatch]]:
-        if self._mask is None:
-            return ([batch] for batch in self._batches)
-        pairs = windows(self._batches, self._mask)
-        return ([arrays.take_rows(b, rows) for rows in w.positions] for b, w in pairs)
-
     def _make(self, first_column: int) -> None:
         others = None
-        for sides in self._sides():
+        for sides in by_side(self._batches, self._mask):
             if others is None:
                 others = self._start(max(sides, key=len), first_column)
             for side, batch in enumerate(sides):

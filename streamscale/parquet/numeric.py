@@ -14,7 +14,7 @@ from streamscale.parquet.bitpacked import IndexPages, count_present, look_up
 from streamscale.parquet.counting import count_indices, pays_to_count
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.hadoop_lz4 import decompressor
-from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, read_pages, unpack
+from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, levels_end, read_pages, unpack
 
 INDEX_ENCODINGS = (s.PLAIN_DICTIONARY, s.RLE_DICTIONARY)
 _KNOWN_ENCODINGS = {s.PLAIN, s.RLE, s.BIT_PACKED, *INDEX_ENCODINGS}
@@ -101,7 +101,7 @@ class NumericChunk:
             return levels, content, count_present(levels[data.repetition_size :], data.values)
         if data.level_encoding != s.RLE:
             raise Unsupported
-        end = 4 + int.from_bytes(content[:4], "little")
+        end = levels_end(content)
         return content[:end], content[end:], count_present(content[4:end], data.values)
 
     def values(self, least_counted: int = DEFAULT_TUNING.counted_values) -> Iterator[Values]:

@@ -175,6 +175,11 @@ class _Codecs(threading.local):
 codecs = _Codecs()
 
 
+def levels_end(content: Bytes) -> int:
+    """Where the run-length levels that start a V1 page end. Their length takes four bytes."""
+    return 4 + int.from_bytes(content[:4], "little")
+
+
 def is_stored_plain(header: Any) -> bool:
     """Whether a V2 page's values skip the codec. Old parquet-cpp set the flag on all pages."""
     return header.v2.is_compressed is False and header.size == header.plain_size

@@ -108,6 +108,16 @@ def windows(
         start += len(batch)
 
 
+def by_side(
+    batches: Iterable[pa.RecordBatch], mask: RowMask | None
+) -> Iterator[list[pa.RecordBatch]]:
+    """Each batch as its training rows and its test rows or, without a mask, alone."""
+    if mask is None:
+        return ([batch] for batch in batches)
+    pairs = windows(batches, mask)
+    return ([arrays.take_rows(batch, rows) for rows in w.positions] for batch, w in pairs)
+
+
 def of_side(
     batches: Iterable[pa.RecordBatch], mask: RowMask, side: int
 ) -> Iterator[pa.RecordBatch]:

@@ -19,7 +19,7 @@ from streamscale.parquet.damage import Damaged
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.groups import checked_group
 from streamscale.parquet.hadoop_lz4 import decompressor
-from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, read_pages, unpack
+from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, levels_end, read_pages, unpack
 from streamscale.parquet.unpacking import unpack_strings
 
 _DELTA_BINARY_PACKED, _DELTA_BYTE_ARRAY = 5, 7
@@ -45,7 +45,7 @@ def _longest_prefix(page: Page, meta: Any, level_streams: int) -> int:
     """A DELTA_BYTE_ARRAY page starts with the lengths that values share with those before."""
     content = unpack(page, decompressor(meta.codec))[1]
     for _ in range(level_streams if page.header.v1 else 0):
-        content = content[4 + int.from_bytes(content[:4], "little") :]
+        content = content[levels_end(content) :]
     head = s.Cursor(bytes(content[:30]))
     _, _, count = head.varint(), head.varint(), head.varint()
     if not 0 < count <= meta.values:

@@ -75,7 +75,7 @@ class SideWriter:
     def __init__(self, pages: PageWriter, encode: Encoder, optional: bool) -> None:
         self._pages, self._encode, self._optional = pages, encode, optional
         self._used = _UsedEntries(0)
-        self.nulls, self.close = 0, pages.close
+        self.nulls = 0
 
     def write_dictionary(self, dictionary: Any, used: _UsedEntries, is_kept_whole: bool) -> None:
         self._used = used
@@ -100,6 +100,9 @@ class SideWriter:
             parts.append(self._encode(values))
         self._pages.pack_data(parts, rows, encoding)
         self.nulls += rows - len(values)
+
+    def close(self, meta: Any) -> None:
+        self._pages.close(meta)
 
 
 def _shares(blocks: Iterable[Block], mask: RowMask | None, entries: int) -> Iterator[list[Share]]:

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.core.arrays import Tally, ValueMap
+from streamscale.core.arrays import ValueMap
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.bounds import Bounds, describe, keep_legacy_bounds
-from streamscale.parquet.chunks import Mapper
+from streamscale.parquet.chunks import Mapper, rows_mapped_to_nan
 from streamscale.parquet.decode import decode
 from streamscale.parquet.groups import OpenGroup, number_formats, numeric_chunk
 from streamscale.parquet.leaves import Splicer, batch_rows, decode_leaf
@@ -21,7 +21,7 @@ from streamscale.parquet.numeric import NumberFormat, NumericChunk
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.page_writer import PageWriter
 from streamscale.parquet.pages import Unsupported, codecs, read_at
-from streamscale.parquet.row_mask import RowMask, windows
+from streamscale.parquet.row_mask import RowMask, by_side
 from streamscale.parquet.side_values import side_values
 from streamscale.parquet.split_chunk import SideWriter, split_chunk
 from streamscale.parquet.stored import StoredBounds, StoredFormat
@@ -115,8 +115,7 @@ class GroupSplitter:
         assert self._mask is not None
         for pair in side_values(chunk, self._mask, self._tuning):
             for side, part in enumerate(pair):
-                values, counts = part if isinstance(part, Tally) else (part, 1)
-                totals[side] += int((np.isnan(mapping(values)) * counts).sum())
+                totals[side] += rows_mapped_to_nan(part, mapping)
         return totals
 
     def _stored_pages(self, leaf: int, metas: list[Any], codec: int) -> None:
@@ -146,11 +145,7 @@ class GroupSplitter:
     ) -> Iterator[tuple[int, pa.Array]]:
         """Write both chunks, and give each part that is written with the number of its side."""
         splicers = [Splicer(out, codec, n) for out, n in zip(self._outs, self._counts, strict=True)]
-        divided: Iterable[list[pa.RecordBatch]] = ([batch] for batch in batches)
-        if self._mask:
-            pairs = windows(batches, self._mask)
-            divided = ([arrays.take_rows(b, rows) for rows in w.positions] for b, w in pairs)
-        for parts in divided:
+        for parts in by_side(batches, self._mask):
             for side, part in enumerate(parts):
                 splicers[side].write(part)
                 yield side, part.column(0)

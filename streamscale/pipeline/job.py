@@ -99,6 +99,10 @@ class Job:
         inputs = [source.identity for source in self.sources]
         return digest([__version__, inputs, self.reading, self.recipe])
 
+    @property
+    def _document_paths(self) -> list[Location]:
+        return [Location.of(path) for path in self.documents if isinstance(path, Address)]
+
     def _check(self) -> None:
         if len(self.sources) == 3:
             refuse_leak(self.sources[1], self.sources[2], "validation", first_side="test")
@@ -117,14 +121,13 @@ class Job:
             raise UsageError(
                 "--resume needs files as input, so that it can tell whether they changed."
             )
-        paths = [Location.of(path) for path in self.documents if isinstance(path, Address)]
-        refuse_overlap(out, [source.listing for source in self.sources if source.listing], paths)
+        listings = [source.listing for source in self.sources if source.listing]
+        refuse_overlap(out, listings, self._document_paths)
 
     def _start_executor(self) -> Executor:
         running = self.running
         task_bytes = resources.TRAINING_TASK_BYTES if self.trains else resources.TASK_BYTES
-        paths = [Location.of(path) for path in self.documents if isinstance(path, Address)]
-        sizes = [entry.size for path in paths if (entry := path.stat())]
+        sizes = [entry.size for path in self._document_paths if (entry := path.stat())]
         self._usual = Demand(task=task_bytes) + demand.of_documents(sum(sizes))
         self._worker = Demand()  # what a task costs more when there are several
         if running.client is not None or running.scheduler is not None:

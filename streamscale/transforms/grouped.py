@@ -158,9 +158,8 @@ class Grouped(Transform):
 
     @cached_property
     def telltales(self) -> Sequence[Moments]:
-        moments, codes = self.statistics.moments, np.arange(len(self.groups))
-        used = np.flatnonzero(moments.count)
-        moments, codes = moments.at(used), codes[used]
+        codes = np.flatnonzero(self.statistics.moments.count)
+        moments = self.statistics.moments.at(codes)
         means, low, high = (self.map.apply(x, codes) for x in (moments.mean, *moments[4:]))
         spreads = moments.spread * self.map.stretch / self.map.divisor[codes]
         if self.map.takes_logs:
