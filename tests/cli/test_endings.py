@@ -19,7 +19,8 @@ from streamscale.pipeline.job import Job
 def finish(job, seconds=float(sys.argv.pop())):
     try:
         print("staged", flush=True)
-        time.sleep(60)
+        for _ in range(600):  # as a job waits: a signal may fail to end a single long sleep
+            time.sleep(0.1)
     finally:
         time.sleep(seconds)
 
