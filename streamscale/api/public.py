@@ -14,7 +14,6 @@ from streamscale.options.declaration import Option
 from streamscale.options.typecheck import Params, Result, checked, conformed
 
 _PLACEMENT = ("workers", "memory", "scheduler", "client")  # any of which may rule a worker out
-OPTIONS: dict[str, dict[str, Option]] = {}  # all that each public function takes, by their names
 
 
 def public(function: Callable[Params, Result]) -> Callable[Params, Result]:
@@ -60,7 +59,8 @@ def public(function: Callable[Params, Result]) -> Callable[Params, Result]:
     _teach_spelling(options[p.name] for p in named)
     arguments = "".join(f"    {name}: {option.help.meaning}\n" for name, option in options.items())
     call.__doc__ = f"{cleandoc(function.__doc__ or '')}\n\nArgs:\n{arguments}"
-    call.__module__, OPTIONS[function.__name__] = "streamscale", options
+    call.__module__ = "streamscale"
+    vars(call)["_options"] = options  # from which the command line makes its flags
     return call
 
 

@@ -3,7 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-HOMES = dict.fromkeys(["Outcome", "Split", "Written"], "pipeline.outcome") | {
+HOMES = {
+    "Outcome": "pipeline.outcome",
+    "Split": "pipeline.written",
+    "Written": "pipeline.written",
     "Description": "statistics.description",
     "Drift": "transforms.drift",
     "Metrics": "training.metrics",
@@ -14,8 +17,8 @@ HOMES = dict.fromkeys(["Outcome", "Split", "Written"], "pipeline.outcome") | {
 
 if TYPE_CHECKING:
     from streamscale.pipeline.outcome import Outcome as Outcome
-    from streamscale.pipeline.outcome import Split as Split
-    from streamscale.pipeline.outcome import Written as Written
+    from streamscale.pipeline.written import Split as Split
+    from streamscale.pipeline.written import Written as Written
     from streamscale.statistics.description import Description as Description
     from streamscale.training.metrics import Metrics as Metrics
     from streamscale.training.model import Model as Model

@@ -1,13 +1,15 @@
 """Makes a command's arguments and flags from the options of its public function."""
 
 from inspect import Parameter
-from typing import Any, get_args, get_origin
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import click
 
-from streamscale.api.public import OPTIONS
-from streamscale.options import flag
-from streamscale.options.declaration import Option
+import streamscale
+from streamscale.core.spelling import flag
+
+if TYPE_CHECKING:
+    from streamscale.options.declaration import Option
 
 _PATH = click.Path(readable=False)
 
@@ -24,7 +26,7 @@ class Flag(click.Option):
 
 def parameters(function: str, further: tuple[Flag, ...]) -> list[click.Parameter]:
     """The function's first parameter is the argument. `further` flags add to or replace others."""
-    first, *others = OPTIONS[function].values()
+    first, *others = getattr(streamscale, function)._options.values()
     metavar = first.help.metavar or ""
     nargs = -1 if metavar.endswith("...") else 1
     argument = click.Argument([first.name], True, nargs=nargs, metavar=metavar, type=_PATH)
@@ -39,7 +41,7 @@ def parameters(function: str, further: tuple[Flag, ...]) -> list[click.Parameter
     return [argument, *{each.name: each for each in flags}.values()]
 
 
-def _flag(option: Option) -> Flag:
+def _flag(option: "Option") -> Flag:
     name, kind, default, about = option
     names, text = "-o --out" if name == "out" else flag(name), about.meaning
     if kind in (bool, bool | None):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from importlib import import_module
 
 # Filled as the public functions are defined. For a switch, its keyword argument in full.
 SWITCHES: dict[str, str] = {}
@@ -12,10 +13,18 @@ _FLAG = r"(?<![^\s(])(?P<flag>--[a-z0-9-]+)(?![\w/\\-]|\.\w)"  # and no part of 
 _VALUE = rf"(?:[ =](?P<value>{_QUOTED}|[\w*]\S*?(?=[.,;:`]?(?:\s|$))))?"
 
 
+def flag(name: str) -> str:
+    """An option's name on the command line, which is also how messages are written."""
+    return "--" + name.replace("_", "-")
+
+
 def with_keywords(message: str, paths: Iterable[str] = ()) -> str:
     """Quoted text, such as a column's name, and any of `paths` are the user's, and stay."""
+    if "--" not in message:
+        return message
+    import_module("streamscale.api.models")  # a program may have used a scaler and no function
     kept = "|".join([*map(re.escape, paths), _QUOTED])
-    return re.sub(f"{kept}|{_FLAG}{_VALUE}", _keyword, message) if "--" in message else message
+    return re.sub(f"{kept}|{_FLAG}{_VALUE}", _keyword, message)
 
 
 def _keyword(found: re.Match[str]) -> str:

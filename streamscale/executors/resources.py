@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import accumulate
 
 from streamscale.core.errors import UsageError
 from streamscale.core.limits import MB
@@ -13,24 +13,28 @@ BASE_BYTES = 100 * MB  # the interpreter, the libraries and the plan
 TASK_BYTES = 100 * MB
 TRAINING_TASK_BYTES = 150 * MB
 INTERPRETER_BYTES = 60 * MB  # of a worker that is not forked, and so shares only the libraries
-_CGROUPS = Path("/sys/fs/cgroup")
-_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUPS = "/sys/fs/cgroup"
+_MEMBERSHIP = "/proc/self/cgroup"
+
+
+def _text(path: str) -> str:
+    with open(path) as file:
+        return file.read()
 
 
 def _cgroup_numbers(*names: str) -> list[list[int]]:
     """The numbers in these control files, for this process's group and each one above it."""
     try:
-        lines = _MEMBERSHIP.read_text().splitlines()
+        lines = _text(_MEMBERSHIP).splitlines()
     except OSError:
         return []
     found = []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         if controllers and names[0].partition(".")[0] not in controllers.split(","):
             continue
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
+        for folder in accumulate(path.rstrip("/").split("/"), "{}/{}".format):
             try:
-                texts = [(_CGROUPS / controllers / folder / name).read_text() for name in names]
+                texts = [_text(f"{_CGROUPS}/{controllers}{folder}/{name}") for name in names]
                 found.append([int(word) for word in " ".join(texts).split()])
             except (OSError, ValueError):  # not this controller, or "max"
                 continue
@@ -56,7 +60,7 @@ def available_memory() -> int:
     return min([_installed_memory(), *(cap for [cap] in caps)])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Demand:
     """Bytes that a job holds once, and that each of its running tasks holds."""
 

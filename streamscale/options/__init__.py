@@ -1,4 +1,4 @@
-"""The options that jobs share, in groups: frozen dataclasses that check themselves.
+"""The options that jobs share, in groups that check themselves.
 
 To add one, declare it in its group, and give type checkers its name in keywords.py.
 """
@@ -6,13 +6,13 @@ To add one, declare it in its group, and give type checkers its name in keywords
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import Annotated, Any
 
 from streamscale.core.errors import UsageError
+from streamscale.core.spelling import flag as flag
 from streamscale.options.base import Options as Options
 from streamscale.options.base import as_names as as_names
-from streamscale.options.base import flag as flag
 from streamscale.options.base import matches as matches
 from streamscale.options.base import require as require
 from streamscale.options.declaration import Help
@@ -24,7 +24,6 @@ DTYPES = ("float32", "float64")
 COMPRESSIONS = ("none", "snappy", "gzip", "brotli", "zstd", "lz4")
 
 
-@dataclass(frozen=True)
 class ColumnSelection(Options):
     """Which columns are scaled."""
 
@@ -33,7 +32,6 @@ class ColumnSelection(Options):
     exclude: Annotated[tuple[str, ...], Help("Leave these alone: a name or glob.", "COL")] = ()
 
 
-@dataclass(frozen=True)
 class WriteOptions(Options):
     """How scaled data is stored."""
 
@@ -46,7 +44,6 @@ class WriteOptions(Options):
     )
 
 
-@dataclass(frozen=True)
 class SplitOptions(Options):
     """Which rows are held out as test data."""
 
@@ -74,7 +71,6 @@ class SplitOptions(Options):
         return self.test_fraction is not None or self.test_from is not None
 
 
-@dataclass(frozen=True)
 class DescentOptions(Options):
     """What `train` and `sweep` share."""
 
@@ -107,7 +103,6 @@ class DescentOptions(Options):
         require(self.positive is None or logistic, "--positive applies only with --loss logistic.")
 
 
-@dataclass(frozen=True)
 class TrainOptions(DescentOptions):
     """How a model is trained. A model stores these."""
 
@@ -130,7 +125,6 @@ class TrainOptions(DescentOptions):
             require(not self.unscaled, "--unscaled applies only with --optimizer plain.")
 
 
-@dataclass(frozen=True)
 class CsvOptions(Options):
     """Overrules what is detected in CSV input."""
 
@@ -161,7 +155,6 @@ class CsvOptions(Options):
                 raise UsageError(f"--encoding {self.encoding} is not a known encoding.") from None
 
 
-@dataclass(frozen=True)
 class TableOptions(Options):
     """Which state of a Delta or Iceberg table is read."""
 
@@ -171,12 +164,10 @@ class TableOptions(Options):
     ] = None
 
 
-@dataclass(frozen=True)
 class ReadOptions(TableOptions, CsvOptions):
     """How input is read."""
 
 
-@dataclass(frozen=True)
 class RunOptions(Options):
     """Where and how a job runs. None of it changes the result."""
 
@@ -204,7 +195,6 @@ class RunOptions(Options):
         super().__post_init__()
 
 
-@dataclass(frozen=True)
 class PublishOptions(Options):
     """What becomes of an earlier job's output."""
 
@@ -212,7 +202,6 @@ class PublishOptions(Options):
     resume: Annotated[bool, Help("Go on from where a killed job stopped.")] = False
 
 
-@dataclass(frozen=True)
 class LogOptions(Options):
     """What a job tells of its work."""
 

@@ -2,19 +2,15 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import FrozenInstanceError, dataclass, field, fields
 from fnmatch import fnmatchcase
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from streamscale.core.errors import UsageError
+from streamscale.core.spelling import flag
 from streamscale.options.declaration import Option
-
-
-def flag(name: str) -> str:
-    """An option's name on the command line, which is also how messages are written."""
-    return "--" + name.replace("_", "-")
 
 
 def require(condition: object, message: str) -> None:
@@ -33,11 +29,41 @@ def as_names(value: str | Iterable[str]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(str(name) for name in value)
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Options:
-    """A group of options. Each is held to the choices or the least value in its declaration."""
+    """A group of options. Each is held to the choices or the least value in its declaration.
+
+    A group is a frozen dataclass whose methods are written once here, since generating them for
+    every group would slow each command's start.
+    """
 
     heading: ClassVar[str] = "Running"
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(init=False, repr=False, eq=False)(cls)
+
+    def __init__(self, *values: Any, **given: Any) -> None:
+        given.update(zip(self.__match_args__, values, strict=False))
+        vars(self).update({f.name: given.pop(f.name, f.default) for f in fields(self)})
+        if given:
+            raise TypeError(f"{type(self).__name__} has no option {min(given)!r}")
+        self.__post_init__()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        """Stored fingerprints of jobs, splits and updates are made from this text."""
+        shown = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.repr)
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     @classmethod
     @cache

@@ -1,6 +1,6 @@
 """How an option is declared: `name: Annotated[type, Help(...)] = default`.
 
-That goes in a group's dataclass or, for an option of one job, in the function's signature. The
+That goes in a group's class or, for an option of one job, in the function's signature. The
 run-time check, the flag, the docstring and docs/commands.md all follow from it.
 """
 

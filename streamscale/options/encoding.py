@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from streamscale.options.base import flag, matches, require
+from streamscale.core.spelling import flag
+from streamscale.options.base import matches, require
 
 MOST_BUCKETS = 1 << 24
 _WITH_LEVELS = ("ordinal", "onehot", "frequency")

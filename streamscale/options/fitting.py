@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 from streamscale.options.base import Options, as_names, matches, require
@@ -13,7 +12,6 @@ from streamscale.options.methods import METHODS
 ENCODINGS = ("ordinal", "onehot", "hash", "frequency", "calendar", "none")
 
 
-@dataclass(frozen=True)
 class FitOptions(Options):
     """How columns are scaled. A scaler stores these."""
 

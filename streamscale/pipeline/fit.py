@@ -8,7 +8,7 @@ from streamscale.executors.base import Executor
 from streamscale.options import ColumnSelection, FitOptions, matches
 from streamscale.pipeline.encoding import fit_encoders, unencoded_columns
 from streamscale.pipeline.numbers import fit_numbers, needs_quantiles, with_outliers
-from streamscale.pipeline.scaled import refuse_scaled
+from streamscale.sources.mark import Mark
 from streamscale.sources.numeric_text import point_out_numeric_text
 from streamscale.sources.selection import group_keys, list_columns, nothing_to_scale, select_columns
 from streamscale.sources.snapshot import Snapshot
@@ -16,9 +16,23 @@ from streamscale.statistics.identifiers import without_identifiers
 from streamscale.statistics.provenance import fingerprints
 from streamscale.statistics.survey import survey
 from streamscale.transforms.base import FitData, Transform
-from streamscale.transforms.flag import FLAG, MissingFlag
 from streamscale.transforms.number import raw_type_name
+from streamscale.transforms.registry import transform_class
 from streamscale.transforms.scaler import NO_VALUE, Scaler
+
+_FLAG = "flag-missing"
+
+
+def taken_as_raw(snapshot: Snapshot, is_said: bool = False) -> Snapshot:
+    """Refuse scaled data, unless --raw is said. With no scaler yet, only the mark can tell."""
+    if is_said:
+        return replace(snapshot, mark=Mark())
+    if snapshot.mark.scaler is not None:
+        raise InputError(
+            f"{snapshot.name} is already scaled. Give the raw data, or get it back with "
+            "`transform --inverse`. To take it as raw all the same, add --raw."
+        )
+    return snapshot
 
 
 def fit_snapshot(
@@ -28,7 +42,7 @@ def fit_snapshot(
     reserved: dict[str, str],
     executor: Executor,
 ) -> Scaler:
-    refuse_scaled(snapshot)
+    snapshot = taken_as_raw(snapshot)
     keys = group_keys(snapshot, wanted_columns, fitting, reserved)
     roles = dict.fromkeys(keys, "group key") | reserved
     selection = select_columns(snapshot, wanted_columns, roles)
@@ -64,7 +78,7 @@ def fit_snapshot(
         transforms.append(positional := fit_list(snapshot, name, fitting, executor))
         summaries |= {part.name: part.summary for part in positional.parts}
     data = data._replace(summaries=summaries)
-    flags = (MissingFlag.fit(name, FLAG, data) for name in flagged)
+    flags = (transform_class(_FLAG).fit(name, _FLAG, data) for name in flagged)
     encoded = {(t.name, output) for t in encoders for output in t.outputs}  # onehot has the flag
     transforms += [*encoders, *(t for t in flags if (t.name, *t.outputs) not in encoded)]
     places = {name: place for place, name in enumerate(dict.fromkeys([*used, *flagged]))}

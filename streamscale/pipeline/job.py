@@ -24,7 +24,6 @@ from streamscale.sources.snapshot import Snapshot
 from streamscale.sources.source import Source, apply_table_version, refuse_leak, refuse_piped_copy
 from streamscale.storage import Location
 from streamscale.storage.documents import Address, digest
-from streamscale.storage.stores import PYARROW_SCHEMES
 from streamscale.storage.temporary import is_abandoned, is_temporary, temporary_name
 
 # With less input than this, in bytes and in files, processes cost more than sharing the GIL.
@@ -146,7 +145,7 @@ class Job:
         least_bytes, least_files = _FORKED_INPUT if forks else _SPAWNED_INPUT
         is_large = sum(entry.size for entry in entries) >= least_bytes or len(entries) > least_files
         # Other processes can see neither a frame nor what fsspec was told in this one.
-        is_visible = all(store.scheme in PYARROW_SCHEMES for store in stores) and all(
+        is_visible = all(store.is_native for store in stores) and all(
             source.listing or source.is_standard_input for source in self.sources
         )
         is_piped = bool(self.sources) and not entries  # and so of unknown size

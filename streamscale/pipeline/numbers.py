@@ -8,7 +8,6 @@ from streamscale.options import FitOptions
 from streamscale.sources.selection import BOOLEAN
 from streamscale.sources.snapshot import Snapshot
 from streamscale.statistics.outliers import find_outliers
-from streamscale.statistics.remeasure import held_summaries
 from streamscale.transforms.base import FitData, Transform
 from streamscale.transforms.number import NumberTransform
 from streamscale.transforms.registry import transform_class
@@ -27,6 +26,8 @@ def fit_numbers(
     """Each column's transform by its method, in the same order."""
     raw, fitted = data.summaries, dict[str, Transform]()
     if fractions := data.options.clip_quantiles:
+        from streamscale.statistics.remeasure import held_summaries
+
         clipped = {name: raw[name] for name, method in methods.items() if method != BOOLEAN}
         held = held_summaries(snapshot, clipped, fractions, executor)
         data = data._replace(summaries={**raw, **held})

@@ -1,49 +1,19 @@
-"""The results of the jobs that write tables, and the files in the folder of a `run`."""
+"""The result of `run`, and the files in its folder."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from streamscale.publish.target import RUN_RECORD
 from streamscale.storage import Location, documents
-from streamscale.transforms.drift import Drift
 from streamscale.transforms.scaler import Scaler
 
 if TYPE_CHECKING:
     from streamscale.training.metrics import Metrics
     from streamscale.training.model import Model
+    from streamscale.transforms.drift import Drift
 
 SCALER, MODEL, REPORT = "scaler.json", "model.json", "report.html"
-
-
-@dataclass(frozen=True)
-class Written:
-    """The result of `transform` and `predict`."""
-
-    out: str
-    rows: int
-    scaled: list[str] = field(default_factory=list)
-    left: dict[str, str] = field(default_factory=dict)  # the other columns, each with the reason
-    filled: int | None = None  # feature values that took the training mean, where that was counted
-    # Of --update, where `rows` are this run's: partitions, or else files.
-    updated: list[str] | None = None
-    unchanged: int = 0
-    departed: list[str] = field(default_factory=list)  # still in the output, but not in the input
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-@dataclass(frozen=True)
-class Split:
-    """The result of `split`."""
-
-    out: str
-    train_rows: int
-    test_rows: int
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"rows": self.train_rows + self.test_rows}
 
 
 @dataclass(frozen=True)
@@ -54,7 +24,7 @@ class Outcome:
     scaler: Scaler
     model: "Model | None" = None
     metrics: "Metrics | None" = None  # on the test data
-    drift: Drift | None = None  # of the test data
+    drift: "Drift | None" = None  # of the test data
 
     @property
     def rows(self) -> int:
@@ -77,6 +47,7 @@ class Outcome:
     def load(cls, folder: Location) -> "Outcome":
         from streamscale.training.metrics import Metrics
         from streamscale.training.model import Model
+        from streamscale.transforms.drift import Drift
 
         def parse(stored: Mapping[str, Any]) -> tuple[Metrics | None, Drift | None]:
             documents.known_keys(stored, ("job", "metrics", "drift"))

@@ -30,15 +30,6 @@ def evidence(job: Job, snapshot: Snapshot, scaler: Scaler, drift: Drift | None =
     return Evidence(snapshot.name, snapshot.mark, partial(snapshot_samples, snapshot, job.executor))
 
 
-def refuse_scaled(snapshot: Snapshot) -> None:
-    """Refuse to fit on scaled data. With no scaler yet, only the mark can tell."""
-    if snapshot.mark.scaler is not None:
-        raise InputError(
-            f"{snapshot.name} is already scaled. Give the raw data, or get it back with "
-            "`transform --inverse`. To take it as raw all the same, add --raw."
-        )
-
-
 def as_raw(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, mark=Mark())
 

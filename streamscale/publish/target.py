@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from streamscale.core.errors import InputError, OutputError, UsageError
@@ -22,8 +21,7 @@ _UNWRITTEN = re.compile(r"\.(txt|dat|psv|tab|pq|parq|gz|zst)$", re.IGNORECASE)
 Kind = Literal["folder", "parquet", "csv", "document"]
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """Where a job's output goes, and in which format."""
 
     location: Location | None  # None is standard output

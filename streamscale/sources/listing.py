@@ -5,7 +5,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
@@ -74,13 +73,12 @@ class InputFile(NamedTuple):
         return status.st_dev, status.st_ino
 
 
-@dataclass
-class Listing:
+class Listing(NamedTuple):
     """The files that an input's addresses stand for."""
 
     addresses: list[Location]
-    files: list[InputFile] = field(default_factory=list)
-    folders: set[Location] = field(default_factory=set)  # whose every data file is read
+    files: list[InputFile]
+    folders: set[Location]  # whose every data file is read
     is_table: bool = False  # a table's log lists the files, and none of them ever changes
 
     @property
@@ -117,7 +115,7 @@ def natural_key(entry: Entry) -> list[list[str | int]]:
 
 
 def find_files(addresses: Sequence[Address]) -> Listing:
-    found = Listing([Location.of(address) for address in addresses])
+    found = Listing([Location.of(address) for address in addresses], [], set())
     expanded = [_expand(location) for location in found.addresses]
     roots = [root for root, _ in expanded]
     matched = (entry for root, matches in expanded if not root.store for entry in matches)
@@ -128,14 +126,14 @@ def find_files(addresses: Sequence[Address]) -> Listing:
         for entry in matches:
             entries += (files := _in_folder(entry.location) if entry.is_folder else [entry])
             if entry.is_folder:
-                found.folders |= {entry.location, *(file.location.parent for file in files)}
+                found.folders.update([entry.location], (file.location.parent for file in files))
         if not entries:
             raise InputError(f"{location} holds no Parquet or CSV file, nor other data.")
         listed = [
             InputFile(e, "/".join(keys + _key_folders(e.location.parent.below(root))), _format(e))
             for e in entries
         ]
-        found.files += listed
+        found.files.extend(listed)
         if root.store and entries[0].location != location:
             _refuse_half_published(listed)
     seen: dict[object, InputFile] = {}

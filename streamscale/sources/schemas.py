@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -108,6 +107,10 @@ def wider(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
 
 def keys_of(folders: str) -> dict[str, str | None]:
     """The values that key=value folders give."""
+    if not folders:
+        return {}
+    from urllib.parse import unquote
+
     pairs = (name.split("=", 1) for name in folders.split("/") if name)
     return {unquote(key): None if value == NULL_KEY else unquote(value) for key, value in pairs}
 

@@ -74,7 +74,7 @@ class Source:
         """The same source, with these in place of its listed files."""
         assert self.listing is not None
         part = copy.copy(self)
-        part._listing = replace(self.listing, files=files)
+        part._listing = self.listing._replace(files=files)
         return part
 
     def identify(self, file: InputFile) -> tuple[object, ...]:

@@ -5,9 +5,34 @@ from functools import cached_property
 from typing import Any
 
 from streamscale.core.display import Table, Tabular, shortened
-from streamscale.statistics.summary import ColumnStatistics, Summary
+from streamscale.statistics.summary import Summary
 
 FRACTIONS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class ColumnStatistics:
+    """`count` is of the finite values, which alone enter the statistics. None is undefined."""
+
+    count: int
+    nulls: int
+    nans: int
+    infs: int
+    mean: float | None
+    std: float | None
+    min: float | None
+    max: float | None
+
+    @classmethod
+    def of(cls, summary: Summary, rows: int, ddof: int) -> "ColumnStatistics":
+        moments, nans, infs = summary[:3]
+        counts = moments.count, rows - moments.count - nans - infs, nans, infs
+        if not moments.count:
+            return cls(*counts, None, None, None, None)
+        return cls(*counts, moments.mean, moments.std(ddof), moments.min, moments.max)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
 
 
 @dataclass(frozen=True)

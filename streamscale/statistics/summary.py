@@ -3,8 +3,7 @@
 import math
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,31 +68,6 @@ class Summary(NamedTuple):
         nans, infs = self.nans + other.nans, self.infs + other.infs
         moments = self.moments.merge(other.moments)
         return Summary(moments, nans, infs, sketch, self.outside + other.outside)
-
-
-@dataclass(frozen=True)
-class ColumnStatistics:
-    """`count` is of the finite values, which alone enter the statistics. None is undefined."""
-
-    count: int
-    nulls: int
-    nans: int
-    infs: int
-    mean: float | None
-    std: float | None
-    min: float | None
-    max: float | None
-
-    @classmethod
-    def of(cls, summary: Summary, rows: int, ddof: int) -> "ColumnStatistics":
-        moments, nans, infs = summary[:3]
-        counts = moments.count, rows - moments.count - nans - infs, nans, infs
-        if not moments.count:
-            return cls(*counts, None, None, None, None)
-        return cls(*counts, moments.mean, moments.std(ddof), moments.min, moments.max)
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 class _Scratch(threading.local):

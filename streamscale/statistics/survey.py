@@ -1,8 +1,8 @@
 """Pass one: the summaries of a snapshot's columns."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -36,13 +36,12 @@ def reduce_columns(
     return scan_columns(plan, reducer, executor, stage)
 
 
-@dataclass(frozen=True)
-class Summarizer:
+class Summarizer(NamedTuple):
     """The `ColumnReducer` of pass one."""
 
     total_rows: int
     sketched: Collection[str] = ()
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = {}
 
     def chunk(self, name: str, values: Iterator[Values], /) -> Summary:
         try:

@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
-from urllib.parse import unquote
 
 from streamscale.core.errors import StorageError, UsageError
 from streamscale.storage.disk import open_for_writing
 from streamscale.storage.files import REQUEST_BYTES, Stamp
 from streamscale.storage.local_files import LocalFile
-from streamscale.storage.stores import Store, split_url
 from streamscale.storage.temporary import temporary_file
 
 if TYPE_CHECKING:
     from streamscale.storage.objects import RemoteFile
+    from streamscale.storage.stores import Store
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]+://")
 _MANGLED_URL = re.compile(r"\W*[a-zA-Z][\w+.:-]+:/.*(@|\?\w+=)")
@@ -43,7 +42,7 @@ class Location:
     """
 
     path: str
-    store: Store | None = None
+    store: "Store | None" = None
 
     @classmethod
     def of(cls, address: "str | os.PathLike[str] | Location") -> "Location":
@@ -51,9 +50,13 @@ class Location:
             return address
         text = os.fspath(address)
         if text.startswith("file://"):
+            from urllib.parse import unquote
+
             text = unquote("/" + text.removeprefix("file://").partition("/")[2])
             text = text[1:] if os.path.splitdrive(text[1:])[0] else text  # file:///C:/data
         elif _URL.match(text):
+            from streamscale.storage.stores import split_url
+
             store, path = split_url(text)
             return cls(path, store)
         elif _MANGLED_URL.match(text):  # as a local path, its credentials would be printed

@@ -13,7 +13,7 @@ from streamscale.core.errors import UsageError
 GCS_SCHEMES = ("gs", "gcs")
 BUCKET_SCHEMES = ("s3", "s3a", *GCS_SCHEMES)
 AZURE_SCHEMES = ("abfs", "abfss", "wasb", "wasbs", "az")
-PYARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
+_PYARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
 _GCS_RETRY_SECONDS = 60  # the default is a quarter of an hour
 _PASSWORD = re.compile(r"[^/?@:\[]*:[^@]*(@[^/?@]*)*(?=@)")
 _PORT = re.compile(r"[^/?@:]*:\d+[/?]")
@@ -29,6 +29,11 @@ class Store:
     query: str = field(repr=False)
     # What lies between a password and a later @ may be the rest of that password.
     doubtful: str = field(default="", repr=False, compare=False)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether pyarrow reaches it without fsspec."""
+        return self.scheme in _PYARROW_SCHEMES
 
     def url(self, path: str) -> str:
         """The address without credentials."""
@@ -94,7 +99,7 @@ def connect(store: Store, login: str) -> tuple[Any, str]:
 
         return s3.filesystem(store.host, login, store.query), store.host
     root = f"{store.scheme}://{quote(login, safe=':%')}{'@' if login else ''}{store.host}"
-    if store.scheme in PYARROW_SCHEMES:
+    if store.is_native:
         query = store.query
         if store.scheme in GCS_SCHEMES and "retry_limit_seconds=" not in query:
             query = f"{query}&retry_limit_seconds={_GCS_RETRY_SECONDS}".lstrip("&")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,13 @@ from streamscale.core.rewrites import Computed, Rewrite, dropped
 from streamscale.executors.base import Executor
 from streamscale.options import FitOptions
 from streamscale.sources.snapshot import Snapshot, number_type
-from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.moments import Moments
 from streamscale.statistics.summary import Summary
 from streamscale.storage.documents import known_keys
 from streamscale.transforms.maps import Linear
+
+if TYPE_CHECKING:
+    from streamscale.statistics.description import LevelSummary
 
 _NARROW = (pa.float32().id, pa.float16().id)
 
@@ -178,7 +180,7 @@ class Transform(ABC):
         """Whether a sample of its input, taken as numbers, is plainly its output instead."""
         return False
 
-    def level_summary(self) -> LevelSummary | None:
+    def level_summary(self) -> "LevelSummary | None":
         """What `describe` shows of a column that it encodes."""
         return None
 

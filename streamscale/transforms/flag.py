@@ -14,8 +14,6 @@ from streamscale.transforms.base import Feature, FitData, Transform
 from streamscale.transforms.maps import Linear
 from streamscale.transforms.sql_text import sql_column
 
-FLAG = "flag-missing"
-
 
 def _is_missing(column: pa.Array) -> np.ndarray:
     if pa.types.is_dictionary(column.type):

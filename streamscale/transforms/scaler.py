@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -12,14 +12,16 @@ from streamscale.core.display import Table, Tabular
 from streamscale.core.errors import InputError, UsageError
 from streamscale.options import FitOptions, WriteOptions
 from streamscale.options.typecheck import conformed
-from streamscale.statistics.description import Description
 from streamscale.statistics.stored import summary_from_dict, summary_to_dict
-from streamscale.statistics.summary import ColumnStatistics, Summary
+from streamscale.statistics.summary import Summary
 from streamscale.storage import documents
 from streamscale.storage.documents import Address, known_keys
 from streamscale.transforms.base import FitData, Transform
 from streamscale.transforms.fitted import Fitted
 from streamscale.transforms.registry import transform_class
+
+if TYPE_CHECKING:
+    from streamscale.statistics.description import ColumnStatistics, Description
 
 NO_VALUE = "no usable value"
 _KEYS = (
@@ -109,12 +111,14 @@ class Scaler(Fitted, Tabular):
         return MappingProxyType(self._summaries)
 
     @property
-    def statistics(self) -> Mapping[str, ColumnStatistics]:
+    def statistics(self) -> "Mapping[str, ColumnStatistics]":
         """Each numeric column's counts, mean, standard deviation, minimum and maximum."""
         return MappingProxyType(self.description.columns)
 
     @cached_property
-    def description(self) -> Description:
+    def description(self) -> "Description":
+        from streamscale.statistics.description import Description
+
         methods = {t.name: t.method for t in reversed(self.transforms)}
         ddof = self.fitting.ddof
         levels = {t.name: found for t in self.transforms if (found := t.level_summary())}

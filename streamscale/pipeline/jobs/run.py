@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from streamscale.core.errors import InputError, listing, warn
+from streamscale.core.errors import InputError, warn
 from streamscale.engine.sides import SIDES
 from streamscale.options import (
     CsvOptions,
@@ -17,21 +17,17 @@ from streamscale.options import (
 )
 from streamscale.options.encoding import encoded_patterns
 from streamscale.pipeline.encoding import import_encoders
-from streamscale.pipeline.fit import fit_snapshot
+from streamscale.pipeline.fit import fit_snapshot, taken_as_raw
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.outcome import MODEL, REPORT, SCALER, Outcome
-from streamscale.pipeline.scaled import as_raw, evidence, refuse_scaled, settled
 from streamscale.pipeline.transform import write_scaled
 from streamscale.publish.target import RUN_RECORD, Target
 from streamscale.sources.listing import SUCCESS
 from streamscale.sources.needs import Needs, fitting_needs, model_needs
 from streamscale.sources.snapshot import DEFAULT_COMPRESSION, Snapshot
 from streamscale.sources.source import Data, Source, refuse_leak
-from streamscale.statistics.survey import known_of_test
 from streamscale.storage import Location, documents
 from streamscale.storage.documents import Address
-from streamscale.transforms.drift import FAR_OFF, Drift, measure_drift
-from streamscale.transforms.scaled_check import Claim, contradicts
 from streamscale.transforms.scaler import Scaler
 
 
@@ -73,7 +69,7 @@ def run(
         labels = [name for name, role in reserved.items() if role != "weight"]
         needs = fitting_needs(selection, target, training.loss, *labels)
         needs = replace(needs, compression=compression, encoded=encoded_patterns(settings.fitting))
-        snapshots = [_open_raw(job, source, needs, raw)]
+        snapshots = [taken_as_raw(job.open(source, needs), raw)]
         snapshots[0].select(reserved)
         if splitting.wanted:
             from streamscale.pipeline.split import split_snapshot
@@ -83,9 +79,12 @@ def run(
         if "test" in held_out:
             types = dict(scaler.left_types)
             needs = Needs(scaler.numeric_inputs, compression=compression, types=types)
-            snapshots.append(_open_raw(job, held_out["test"], needs, raw))
-        is_raw = raw or splitting.wanted
-        drift = _test_drift(job, snapshots, scaler, is_raw) if snapshots[1:] else None
+            snapshots.append(taken_as_raw(job.open(held_out["test"], needs), raw))
+        drift = None
+        if snapshots[1:]:
+            from streamscale.pipeline.held_out import drift_of_test
+
+            drift = drift_of_test(job, snapshots, scaler, is_raw=raw or splitting.wanted)
         outcome = Outcome(str(to), scaler, drift=drift)
         if splitting.wanted:  # one read gives both subfolders
             write_scaled([whole], scaler, writing, job, [""])
@@ -95,7 +94,10 @@ def run(
             needs = model_needs(scaler.numeric_inputs, target, training.loss, scaler.input_types)
             checks = None
             if "validation" in held_out:
-                checks = _validation(job, job.open(held_out["validation"], needs), scaler, raw)
+                from streamscale.pipeline.held_out import checked_validation
+
+                checks = job.open(held_out["validation"], needs)
+                checks = checked_validation(job, checks, scaler, raw)
             outcome = _train_and_evaluate(job, outcome, snapshots, checks, target, training)
         if report:
             from streamscale.pipeline.report import report_page
@@ -107,13 +109,6 @@ def run(
     return outcome
 
 
-def _open_raw(job: Job, source: Source, needs: Needs, raw: bool) -> Snapshot:
-    snapshot = job.open(source, needs)
-    if not raw:
-        refuse_scaled(snapshot)
-    return as_raw(snapshot) if raw else snapshot
-
-
 def _fitted(job: Job, snapshot: Snapshot, settings: Settings, reserved: dict[str, str]) -> Scaler:
     if (job.staged / SCALER).stat():  # from the try that is being resumed
         with suppress(InputError):
@@ -121,39 +116,6 @@ def _fitted(job: Job, snapshot: Snapshot, settings: Settings, reserved: dict[str
     scaler = fit_snapshot(snapshot, settings.selection, settings.fitting, reserved, job.executor)
     job.save(documents.encode("scaler", scaler.to_dict()), SCALER)
     return scaler
-
-
-def _refuse_scaled_values(
-    job: Job, held_out: Snapshot, scaler: Scaler, drift: Drift | None
-) -> None:
-    """Refuse held-out data that looks scaled. The scaler is new, so it cannot have scaled it."""
-    if contradicts(scaler, evidence(job, held_out, scaler, drift).sampler, scaled=False):
-        raise InputError(
-            f"{held_out.name} looks already scaled, and `run` takes raw data. Give that, or use "
-            "`train` and `evaluate` with --already-scaled. If it is raw, add --raw."
-        )
-
-
-def _validation(job: Job, snapshot: Snapshot, scaler: Scaler, raw: bool) -> Snapshot:
-    if not raw and snapshot.mark.scaler is None:
-        _refuse_scaled_values(job, snapshot, scaler, None)
-        return snapshot
-    return settled(job, snapshot, scaler, Claim(already_scaled=not raw, raw=raw))
-
-
-def _test_drift(job: Job, sides: list[Snapshot], scaler: Scaler, is_raw: bool) -> Drift:
-    train, test = sides
-    if not test.rows:
-        raise InputError(f"{test.name} has no rows.")
-    scaler.check_units(test.units, test.name)
-    known = known_of_test(train, scaler.numeric_inputs, job.executor)
-    drift = measure_drift(test, scaler, job.executor, known)
-    if not is_raw:
-        _refuse_scaled_values(job, test, scaler, drift)
-    if far := drift.beyond(FAR_OFF):
-        where = listing(far)
-        warn(f"The test data is far from the training data in {where}. See `streamscale drift`.")
-    return drift
 
 
 def _train_and_evaluate(

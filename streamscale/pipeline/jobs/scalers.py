@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from streamscale.options import Settings, require
 from streamscale.options.encoding import encoded_patterns
-from streamscale.pipeline.fit import fit_snapshot, point_out
+from streamscale.pipeline.fit import fit_snapshot, point_out, taken_as_raw
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.merge import combine, refuse_repeats
-from streamscale.pipeline.scaled import as_raw
 from streamscale.publish.target import Target
 from streamscale.sources.needs import Needs
 from streamscale.sources.source import Data, Source
@@ -27,8 +26,7 @@ def fit(
     with Job([source], settings.reading, settings.running, to, settings.publishing, recipe) as job:
         encoded = encoded_patterns(fitting)
         needs = Needs((), selection, only_statistics=True, target=target, encoded=encoded)
-        snapshot = job.open(source, needs)
-        snapshot = as_raw(snapshot) if raw else snapshot
+        snapshot = taken_as_raw(job.open(source, needs), raw)
         scaler = fit_snapshot(snapshot, selection, fitting, reserved, job.executor)
         if to:
             job.save(documents.encode("scaler", scaler.to_dict()))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from streamscale.options import Settings, as_names, matches
 from streamscale.pipeline.job import Job
-from streamscale.pipeline.outcome import Written
 from streamscale.pipeline.predict import write_predictions
 from streamscale.pipeline.scaled import evidence
+from streamscale.pipeline.written import Written
 from streamscale.publish.target import Target
 from streamscale.sources.needs import Needs, model_needs
 from streamscale.sources.source import Data, Source

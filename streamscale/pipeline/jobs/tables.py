@@ -3,9 +3,9 @@
 from streamscale.engine.sides import SIDES
 from streamscale.options import CsvOptions, Settings, require
 from streamscale.pipeline.job import Job
-from streamscale.pipeline.outcome import Split, Written
 from streamscale.pipeline.scaled import evidence
 from streamscale.pipeline.transform import write_inverse, write_marked, write_scaled
+from streamscale.pipeline.written import Split, Written
 from streamscale.publish.target import Target
 from streamscale.publish.units import with_summary
 from streamscale.sources.listing import SUCCESS

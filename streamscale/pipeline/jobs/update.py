@@ -12,7 +12,7 @@ from streamscale.options import CsvOptions, PublishOptions, Settings, require
 from streamscale.parquet.footer import read_footer
 from streamscale.parquet.structs import blaming
 from streamscale.pipeline.job import Job
-from streamscale.pipeline.outcome import Written
+from streamscale.pipeline.written import Written
 from streamscale.publish.target import Target, check_replaceable, existing_files
 from streamscale.publish.units import REBUILD, Input, Output, Plan, Unit, input_units, plan_update
 from streamscale.publish.update import publish_update, recover
@@ -68,7 +68,7 @@ def update(
     chosen = [f._replace(folders=folders[unit]) for unit in plan.write for f in inputs[unit].files]
     changed, reading = source.only(chosen), CsvOptions.of(vars(settings.reading))
     reading = reading if changed.has_csv or not source.has_csv else CsvOptions()
-    to, model = replace(target, is_updated=True), _schema_of(plan.keep[0]) if plan.keep else None
+    to, model = target._replace(is_updated=True), _schema_of(plan.keep[0]) if plan.keep else None
     recipe = ("update", recipe)
     with Job([changed], reading, settings.running, to, PublishOptions(), recipe, documents) as job:
         assert job.workspace and changed.listing
