@@ -17,7 +17,7 @@ from streamscale.parquet.bitpacked import count_present
 from streamscale.parquet.chunks import copy_chunk
 from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.groups import checked_group
-from streamscale.parquet.indexing import index_page
+from streamscale.parquet.packing import index_page
 from streamscale.parquet.page_writer import PageWriter
 from streamscale.parquet.pages import (
     CODECS,

@@ -14,6 +14,7 @@ from streamscale.core.limits import MB
 from streamscale.parquet import structs as s
 from streamscale.parquet.encode import repeats
 from streamscale.parquet.numeric import INDEX_ENCODINGS
+from streamscale.parquet.packing import index_page
 from streamscale.parquet.pages import Bytes, Page
 
 _CHUNK_BYTES = 12 * MB  # the whole chunk is held at once
@@ -65,10 +66,3 @@ def with_dictionary(pages: Iterator[OpenedPage]) -> tuple[Iterator[OpenedPage], 
         (page.header.v2 or page.header.v1).encoding = s.RLE_DICTIONARY
         indexed.append((page.header, levels, index_page(indices.astype(narrow))))
     return iter(()), Indexed(found[0], indexed)
-
-
-def index_page(indices: np.ndarray) -> bytes:
-    """Encode indices of whole bytes, which are bit-packed already, as one run."""
-    groups, width = -(-len(indices) // 8), indices.itemsize
-    run = s.varint(groups << 1 | 1) + indices.tobytes().ljust(8 * groups * width, b"\0")
-    return bytes([8 * width]) + run * bool(groups)

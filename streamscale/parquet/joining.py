@@ -59,7 +59,7 @@ def joined_block(chunks: Sequence[NumericChunk]) -> tuple[Any, Block]:
     indices = np.empty(0, np.uint32)
     if is_indexed.any():
         found = unpack_indices([filled[number] for number in np.flatnonzero(is_indexed)], total)
-        indices, used = np.concatenate([*found]), sizes[is_indexed]
+        indices, used = np.concatenate([*found], dtype=np.uint32), sizes[is_indexed]
         if (np.maximum.reduceat(indices, used.cumsum() - used) >= lengths[is_indexed]).any():
             raise Damaged("an index lies beyond its dictionary")
         indices += starts[is_indexed].astype(np.uint32).repeat(used)

@@ -22,6 +22,15 @@ def paired(numbers: np.ndarray, bits: int) -> np.ndarray:
     return np.subtract(both, excess, out=excess)
 
 
+def unpaired(both: np.ndarray, bits: int) -> np.ndarray:
+    """Undo `paired`, in place."""
+    size = both.itemsize // 2
+    excess = both >> bits
+    excess *= (1 << 8 * size) - (1 << bits)
+    both += excess
+    return both.view(f"<u{size}")
+
+
 def _words(content: np.ndarray, count: int, stride: int, offset: int = 0) -> np.ndarray:
     """Overlapping 64-bit words: when they are stored in order, each overwrites the last's tail."""
     return np.ndarray(count, "<u8", content, offset, (stride,))
@@ -89,3 +98,10 @@ def packed_levels(valid: np.ndarray | None, rows: int) -> list[Bytes]:
     """The parts of a V1 page's definition levels, for an optional flat column."""
     parts = [all_present(rows)] if valid is None else _runs(valid, 1)
     return [sum(map(len, parts)).to_bytes(4, "little"), *parts]
+
+
+def index_page(indices: np.ndarray) -> bytes:
+    """Encode indices of whole bytes, which are bit-packed already, as one run."""
+    groups, width = -(-len(indices) // 8), indices.itemsize
+    run = varint(groups << 1 | 1) + indices.tobytes().ljust(8 * groups * width, b"\0")
+    return bytes([8 * width]) + run * bool(groups)

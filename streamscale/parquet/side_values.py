@@ -11,8 +11,7 @@ from streamscale.parquet.blocks import BlockReader
 from streamscale.parquet.numeric import NumericChunk
 from streamscale.parquet.packing import narrowest, paired
 from streamscale.parquet.row_mask import RowMask
-
-_TABLE_BITS = 14  # a larger table takes longer to clear and to sum than it saves
+from streamscale.parquet.runs import MOST_BITS
 
 
 class _SideCounter:
@@ -21,7 +20,7 @@ class _SideCounter:
     def __init__(self, entries: int, rows: int) -> None:
         self._entries, self._bits = entries, (2 * entries - 1).bit_length()
         self._pairings = 0
-        while self._bits << self._pairings + 1 <= min(_TABLE_BITS, rows.bit_length() - 4):
+        while self._bits << self._pairings + 1 <= min(MOST_BITS, rows.bit_length() - 4):
             self._pairings += 1
         size = 1 << (self._bits << self._pairings) if self._pairings else 2 * entries
         self._table, self._padding = np.zeros(size, np.int64), 0
@@ -29,9 +28,8 @@ class _SideCounter:
     def add(self, indices: np.ndarray, is_test: np.ndarray) -> None:
         count, padding = len(indices), -len(indices) % (1 << self._pairings)
         numbers = np.empty(count + padding, narrowest(self._bits))
-        numbers[:count], numbers[count:] = indices, 0
-        numbers += numbers
-        numbers[:count] |= is_test.view(np.uint8)
+        numbers[:count], numbers[count:] = is_test.view(np.uint8), 0
+        numbers[:count] += np.multiply(indices, 2, dtype=numbers.dtype)
         for pairing in range(self._pairings):
             numbers = paired(numbers, self._bits << pairing)
         wide = arrays.allocate(len(numbers), np.dtype(np.intp))

@@ -14,7 +14,7 @@ from streamscale.parquet.blocks import Block, BlockReader, Share
 from streamscale.parquet.encode import repeats
 from streamscale.parquet.indexing import dictionary_of, may_gain_dictionary
 from streamscale.parquet.numeric import NumericChunk
-from streamscale.parquet.packing import narrowest, packed_indices, packed_levels
+from streamscale.parquet.packing import packed_indices, packed_levels
 from streamscale.parquet.page_writer import PageWriter
 from streamscale.parquet.pages import Bytes
 from streamscale.parquet.row_mask import RowMask, taken
@@ -105,13 +105,6 @@ class SideWriter:
         self._pages.close(meta)
 
 
-def _shares(blocks: Iterable[Block], mask: RowMask | None, entries: int) -> Iterator[list[Share]]:
-    narrow = narrowest((entries - 1).bit_length())
-    for block in blocks:
-        block = block._replace(values=block.values.astype(narrow)) if block.is_indexed else block
-        yield block.shares(mask)
-
-
 def _indexed(blocks: Iterator[Block]) -> tuple[np.ndarray | None, Iterator[Block]]:
     """A dictionary for plain numbers that repeat, or None; and the blocks to go with it."""
     first = next(blocks)
@@ -139,7 +132,7 @@ def write_blocks(
     type, and stays whole. Until it is written the blocks are held, unless they can be read again.
     """
     entries = 0 if dictionary is None else len(dictionary)
-    shares: Iterable[list[Share]] = _shares(blocks, mask, entries)
+    shares: Iterable[list[Share]] = (block.shares(mask) for block in blocks)
     if entries:
         shares = shares if read_again else list(shares)
         used = [_UsedEntries(entries) for _ in sides]
@@ -149,7 +142,7 @@ def write_blocks(
                     found.add(share.values)
         for side, found in zip(sides, used, strict=True):
             side.write_dictionary(dictionary, found, is_categorical)
-        shares = _shares(read_again(), mask, entries) if read_again else shares
+        shares = (block.shares(mask) for block in read_again()) if read_again else shares
     for pair in shares:
         for side, share in zip(sides, pair, strict=True):
             side.write(share)

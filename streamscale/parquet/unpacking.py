@@ -1,6 +1,6 @@
-"""Has pyarrow decode bare streams of indices, levels and byte strings."""
+"""Decodes bare streams of indices, levels and byte strings, with pyarrow unless runs are long."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 import numpy as np
@@ -10,7 +10,9 @@ from streamscale.core import arrays
 from streamscale.parquet import structs as s
 from streamscale.parquet.bitpacked import IndexPages, decode_pages, expanded, page_header
 from streamscale.parquet.damage import Damaged
+from streamscale.parquet.packing import narrowest
 from streamscale.parquet.pages import Bytes
+from streamscale.parquet.runs import long_runs
 from streamscale.parquet.structs import encode, make
 
 
@@ -34,17 +36,31 @@ def _passes_indices_on() -> bool:
         return False
 
 
-def unpack_indices(pages: IndexPages, entries: int) -> Iterator[np.ndarray]:
-    """The indices of these pages, each seen to be below `entries`."""
+def _checked(parts: Iterable[np.ndarray], entries: int) -> Iterator[np.ndarray]:
+    kind = narrowest((entries - 1).bit_length())
+    for indices in parts:
+        if np.maximum.reduce(indices) >= entries:
+            raise Damaged("an index lies beyond its dictionary")
+        yield indices.astype(kind, copy=False)
+
+
+def decode_indices(pages: IndexPages, entries: int) -> Iterator[np.ndarray]:
+    """As `unpack_indices`, for pages whose runs are known to be short."""
     if _passes_indices_on():
         found = _bare_indices(pages)
     else:
         total = sum(count for _, count in pages)
         found = expanded(np.arange(entries, dtype=np.int32), pages, total)
-    for indices in found:
-        if np.maximum.reduce(indices := indices.view(np.uint32)) >= entries:
-            raise Damaged("an index lies beyond its dictionary")
-        yield indices
+    return _checked((indices.view(np.uint32) for indices in found), entries)
+
+
+def unpack_indices(pages: IndexPages, entries: int) -> Iterator[np.ndarray]:
+    """The indices of these pages, each seen to be below `entries`, in the narrowest type."""
+    found, rest = long_runs(pages)
+    for runs in found:
+        yield from _checked(runs.in_order(), entries)
+    if rest:
+        yield from decode_indices(rest, entries)
 
 
 @lru_cache(maxsize=2)  # neighbouring columns often share their nulls

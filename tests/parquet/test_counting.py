@@ -17,7 +17,9 @@ import streamscale
 from streamscale.parquet import numeric
 from streamscale.parquet.bitpacked import look_up
 from streamscale.parquet.counting import count_indices
+from streamscale.parquet.damage import Damaged
 from streamscale.parquet.structs import varint
+from streamscale.parquet.unpacking import unpack_indices
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamscale.StreamscaleWarning")
 ROWS = 120_000
@@ -49,12 +51,26 @@ def index_pages(draw, entries):
 
 
 @given(st.data(), st.integers(0, 16))
-def test_any_mix_of_runs_is_counted(data, bits):
+def test_any_mix_of_runs_is_counted_and_unpacked(data, bits):
     entries = data.draw(st.integers(max(1, 2**bits // 2), 2**bits))
     pages = data.draw(st.lists(index_pages(entries), min_size=1, max_size=3))
-    counts = count_indices([(content, len(indices)) for content, indices in pages], entries)
-    expected = np.bincount(np.concatenate([indices for _, indices in pages]), minlength=entries)
-    np.testing.assert_array_equal(counts, expected)
+    stored = [(content, len(indices)) for content, indices in pages]
+    expected = np.concatenate([indices for _, indices in pages])
+    counts = count_indices(stored, entries)
+    np.testing.assert_array_equal(counts, np.bincount(expected, minlength=entries))
+    np.testing.assert_array_equal(np.concatenate([*unpack_indices(stored, entries)]), expected)
+
+
+@pytest.mark.parametrize("width", range(1, 18))
+def test_long_pages_of_each_width_are_unpacked_whatever_pads_them(width):
+    indices = np.random.default_rng(width).integers(0, 2**width, 140_000)
+    counts = [139_997, 1, 140_000, 1003]
+    pages = [(bytes([width]) + packed_run(indices, width), count) for count in counts]
+    expected = np.concatenate([indices[:count] for count in counts])
+    np.testing.assert_array_equal(np.concatenate([*unpack_indices(pages, 2**width)]), expected)
+    if width <= 16:
+        found = count_indices(pages, 2**width)
+        np.testing.assert_array_equal(found, np.bincount(expected, minlength=2**width))
 
 
 @pytest.mark.parametrize(
@@ -69,9 +85,10 @@ def test_any_mix_of_runs_is_counted(data, bits):
     ],
     ids=["packed index", "repeated index", "a byte short", "a run short", "empty runs", "no end"],
 )
-def test_a_damaged_page_is_refused(content):
-    with pytest.raises((ValueError, LookupError, OSError)):
-        count_indices([(b"\x03" + content, 4 * 504)], 5)
+@pytest.mark.parametrize("read", [count_indices, unpack_indices])
+def test_a_damaged_page_is_refused(content, read):
+    with pytest.raises(Damaged):
+        list(read([(b"\x03" + content, 4 * 504)], 5))
 
 
 def test_as_many_indices_as_entries_need_not_be_in_turn():

@@ -48,9 +48,9 @@ def test_an_index_beyond_the_dictionary_is_damage(monkeypatch, is_bare):
     if not is_bare:
         monkeypatch.setattr(unpacking, "_passes_indices_on", lambda: False)
     pages = [(b"".join(packed_indices(np.uint8([0, 6, 2]), 7)), 3)]
-    assert next(unpacking.unpack_indices(pages, 7)).tolist() == [0, 6, 2]
+    assert next(unpacking.decode_indices(pages, 7)).tolist() == [0, 6, 2]
     with pytest.raises(Damaged):
-        list(unpacking.unpack_indices(pages, 6))
+        list(unpacking.decode_indices(pages, 6))
 
 
 def test_a_mask_gives_any_window_of_its_rows():
