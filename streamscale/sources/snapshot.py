@@ -196,4 +196,10 @@ class Snapshot:
     def partitions(self) -> list[list[Piece]]:
         """The pieces in runs that are each worth a task."""
         width, most = len(self.schema), self.tuning.piece_values
-        return runs(self.pieces, lambda piece: max(piece.rows * width, most // 64), most)
+
+        def weight(piece: Piece) -> int:
+            """A list or a long text is far more work than one number."""
+            by_size = piece.size * most // self.tuning.piece_bytes
+            return max(piece.rows * width, by_size, most // 64)
+
+        return runs(self.pieces, weight, most)
