@@ -81,14 +81,15 @@ class Keyed(NamedTuple):
 
     inputs: tuple[str, ...]  # the column, and then the keys
     outputs: Sequence[pa.Field]  # one
-    function: Callable[[Sequence[pa.Array], Counter[str]], Sequence[pa.Array]]
+    codes: Callable[[Sequence[pa.Array]], np.ndarray]  # each row's group, from its keys
+    function: Callable[[pa.Array, np.ndarray, Counter[str]], pa.Array]  # of the column and those
     # The map for one row of keys, and whether `apply` counts anything of such rows.
     choose: Callable[[Sequence[pa.Array]], tuple[ValueMap, bool]]
     keeps_input: bool = False
     value_map: None = None
 
     def apply(self, columns: Sequence[pa.Array], counts: Counter[str], /) -> Sequence[pa.Array]:
-        return self.function(columns, counts)
+        return [self.function(columns[0], self.codes(columns[1:]), counts)]
 
 
 class Recoded(NamedTuple):

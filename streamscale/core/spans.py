@@ -1,6 +1,6 @@
 """A run of rows whose columns are read one at a time, so that each is used while in the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +26,15 @@ class ColumnReader:
             rows -= len(part)
         return taken
 
-    def is_at_end(self) -> bool:
-        return self._rest is None and next(self._parts, None) is None
+    def ready(self) -> int:
+        """How many rows lie in one part from here on: 0 at the end."""
+        if self._rest is None:
+            self._rest = next(self._parts, None)
+        return 0 if self._rest is None else len(self._rest)
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 class Span(NamedTuple):
@@ -54,7 +61,7 @@ class Span(NamedTuple):
     def array(self, name: str) -> pa.Array:
         *earlier, last = parts = self._parts(name)
         if isinstance(last, np.ndarray):
-            return arrays.from_numpy(np.concatenate(parts) if earlier else last)
+            return arrays.from_numpy(joined(parts))
         # Where pyarrow took over from the pages, it may have another type.
         read = (arrays.from_numpy(p) if isinstance(p, np.ndarray) else p for p in earlier)
         alike = [p if p.type == last.type else p.cast(last.type) for p in read]

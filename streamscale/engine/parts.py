@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from streamscale.core.limits import MB
+from streamscale.core.rewrites import Keyed
 from streamscale.engine.plan import Part, WritePlan
 from streamscale.engine.recipe import Recipe
 from streamscale.engine.recoding import take_recoded
@@ -95,15 +96,18 @@ class PartWriter:
         leaves = part.leaves or range(first.leaf_count)
 
         def batches(group: RowGroups, band: Recipe) -> Iterator[pa.RecordBatch]:
-            from streamscale.engine.keys import keyed_batches
-
-            for batch in keyed_batches(group, band.inputs, band.keys, tuning):
+            for batch in group.exact_batches(band.inputs, band.inputs.names):
                 yield pa.RecordBatch.from_arrays(band.make(batch, counts), schema=band.made)
 
         def made(group: RowGroups) -> Iterator[Band]:
             """All but one of the columns that are made together wait in memory, so few are."""
             columns = 1 + tuning.splice_bytes // 4 // (8 * group.rows)
-            for others in runs(recipe.others, lambda one: len(one.outputs), columns):
+            rewrites = recipe.others
+            if any(isinstance(one, Keyed) for one in rewrites):
+                from streamscale.engine.keys import looked_up
+
+                rewrites = looked_up(rewrites, group, recipe.reads, tuning)
+            for others in runs(rewrites, lambda one: len(one.outputs), columns):
                 if (band := replace(recipe, others=others)).made:
                     yield band.made, batches(group, band)
 

@@ -112,11 +112,6 @@ class Recipe:
         return pa.schema(map(self.reads.field, names))
 
     @cached_property
-    def keys(self) -> set[str]:
-        """Those of `inputs` that serve as keys."""
-        return {name for one in self.others if isinstance(one, Keyed) for name in one.inputs[1:]}
-
-    @cached_property
     def writes(self) -> pa.Schema:
         mapped = retyped_schema(self.reads, {name: m.type for name, m in self.maps.items()})
         return rearranged_schema(mapped, self.names, self.made)
@@ -133,10 +128,7 @@ class Recipe:
 
     def make(self, batch: pa.RecordBatch, counts: Counter[str]) -> list[pa.Array]:
         """The columns of `made`. An input that is also carried may come in its file's type."""
-        inputs = {field.name: batch.column(field.name) for field in self.inputs}
-        for field in self.inputs:
-            if not (field.name in self.keys and pa.types.is_dictionary(inputs[field.name].type)):
-                inputs[field.name] = int96.as_times(inputs[field.name], field.type)[0]
+        inputs = {f.name: int96.as_times(batch.column(f.name), f.type)[0] for f in self.inputs}
         made = (one.apply([inputs[name] for name in one.inputs], counts) for one in self.others)
         return [column for columns in made for column in columns]
 

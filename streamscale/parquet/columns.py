@@ -1,6 +1,6 @@
 """Reads numbers and lists of them side by side from their pages, in a third of pyarrow's time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -65,16 +65,27 @@ def _lists(outline: Outline) -> dict[str, pa.DataType]:
     return {field.name: field.type for field in lists if field.type.value_type in DTYPES}
 
 
+def _steps(rows: int, most: int, readers: Collection[ColumnReader]) -> Iterator[tuple[int, None]]:
+    """The lengths of spans. A lone column's end with its long pages, which need no joining."""
+    while rows:
+        step = min(rows, most)
+        if len(readers) == 1 and (ready := next(iter(readers)).ready()) > most // 8:
+            step = min(step, ready)
+        rows -= step
+        yield step, None
+
+
 def spans_of(
-    steps: Iterable[tuple[int, pa.RecordBatch | None]], readers: dict[str, ColumnReader]
+    rows: int, most: int, decoded: Iterable[pa.RecordBatch] | None, readers: dict[str, ColumnReader]
 ) -> Iterator[Span]:
-    """A row group's spans, given the length and the decoded columns of each."""
-    for rows, batch in steps:
-        yield (span := Span(rows, batch, dict(readers)))
+    """A row group's spans: one for each batch of its decoded columns, or else of `most` rows."""
+    steps = _steps(rows, most, readers.values())
+    for length, batch in ((len(one), one) for one in decoded) if decoded else steps:
+        yield (span := Span(length, batch, dict(readers)))
         for skipped in span.unread.values():
-            skipped.take(rows)
+            skipped.take(length)
     # Running each reader to its end also runs its last checks.
-    if not all(reader.is_at_end() for reader in readers.values()):
+    if any(reader.ready() for reader in readers.values()):
         raise Damaged("a column's length is not what the footer says")
 
 
@@ -111,8 +122,6 @@ def read_spans(
         if lists:  # whose pages may be far smaller than their items
             read = partial(read_at, source)
             step = safe_rows(read, footer, [index], [*lists], step, tuning.batch_bytes)
-        steps: Iterator[tuple[int, Any]]
-        steps = ((min(step, left), None) for left in range(group.rows, 0, -step))
-        if others := [name for name in names if name not in readers]:
-            steps = ((len(batch), batch) for batch in decoded([index], others, batch_rows=step))
-        yield from spans_of(steps, readers)
+        others = [name for name in names if name not in readers]
+        batches = decoded([index], others, batch_rows=step) if others else None
+        yield from spans_of(group.rows, step, batches, readers)

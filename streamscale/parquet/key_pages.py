@@ -13,18 +13,16 @@ from streamscale.parquet.groups import OpenGroup, numeric_chunk
 from streamscale.parquet.pages import Unsupported, read_at
 from streamscale.parquet.text import text_chunk
 
-_BLOCK_ROWS = 1 << 13  # longer ones are no quicker, and leave Arrow's pool 30 MB larger
 
-
-def key_parts(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[pa.Array]:
-    """The rows in order. Raises `Unsupported` where the dictionary ends."""
+def key_parts(at: OpenGroup, name: str, rows: int, tuning: Tuning) -> Iterator[pa.Array]:
+    """The rows in order, so many at a time. Raises `Unsupported` where the dictionary ends."""
     outline = at.footer.outline
     if is_text := name not in outline.numeric_names:
         chunk = text_chunk(at, name)
     else:
         leaf = outline.by_name[name].leaves.start
         chunk = numeric_chunk(partial(read_at, at.source), at.footer, at.group, leaf)
-    reader = BlockReader(chunk, tuning._replace(block_rows=min(tuning.block_rows, _BLOCK_ROWS)))
+    reader = BlockReader(chunk, tuning._replace(block_rows=min(tuning.block_rows, rows)))
     if not len(reader.dictionary):
         raise Unsupported
     entries = reader.dictionary if is_text else arrays.from_numpy(reader.dictionary)

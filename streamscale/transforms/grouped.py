@@ -65,25 +65,24 @@ class _Scaling(NamedTuple):
                 return self.inverse.typed(self.map.invert(values, codes), values.dtype)
             return self.map.apply(values, codes).astype(arrays.DTYPES[self.type], copy=False)
 
-    def apply(self, columns: Sequence[pa.Array], counts: Counter[str]) -> Sequence[pa.Array]:
-        column, codes = columns[0], self.groups.codes(columns[1:])
+    def apply(self, column: pa.Array, codes: np.ndarray, counts: Counter[str]) -> pa.Array:
         valid = arrays.validity(column) if column.null_count else None
         if self.inverse:
             present = np.s_[:] if valid is None else valid
             made = np.zeros(len(column), arrays.DTYPES[self.type])
             made[present] = self.mapped(arrays.slots(column)[present], codes[present])
-            return [arrays.from_numpy(made, valid)]
+            return arrays.from_numpy(made, valid)
         column = arrays.array_less(column, self.origin) if self.origin else column
         if self.falls_back[:-1].any() or codes.max(initial=0) == len(self.groups):
             ungrouped = np.isfinite(arrays.with_nans(column)) & self.falls_back.take(codes)
             counts[f"ungrouped {self.name}"] += int(np.count_nonzero(ungrouped))
         if self.map.fill is not None:
-            return [arrays.from_numpy(self.mapped(arrays.with_nans(column), codes))]
+            return arrays.from_numpy(self.mapped(arrays.with_nans(column), codes))
         try:
             made = self.mapped(arrays.slots(column), codes)
         except InputError:  # perhaps only what lay under a null was out of range
             made = self.mapped(arrays.with_nans(column), codes)
-        return [arrays.from_numpy(made, valid)]
+        return arrays.from_numpy(made, valid)
 
     def choose(self, keys: Sequence[pa.Array]) -> tuple[arrays.ValueMap, bool]:
         code, is_forward = int(self.groups.codes(keys)[0]), self.inverse is None
@@ -92,7 +91,7 @@ class _Scaling(NamedTuple):
 
     def rewrite(self) -> Rewrite:
         inputs, field = (self.name, *self.groups.keys), pa.field(self.name, self.type)
-        return Keyed(inputs, [field], self.apply, self.choose)
+        return Keyed(inputs, [field], self.groups.codes, self.apply, self.choose)
 
 
 class _GroupMap(NamedTuple):
@@ -206,7 +205,7 @@ class Grouped(Transform):
         )
 
     def apply(self, columns: Sequence[pa.Array], counts: Counter[str]) -> Sequence[pa.Array]:
-        return self._scaling(pa.float64()).apply(columns, counts)
+        return self._scaling(pa.float64()).rewrite().apply(columns, counts)
 
     def rewrite(self, kind: pa.DataType, dtype: str | None) -> Rewrite:
         return self._scaling(scaled_type(kind, dtype)).rewrite()
