@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.cancellation import stop_if_cancelled
 from streamscale.core.limits import MB
 from streamscale.core.tuning import Tuning
@@ -74,7 +74,8 @@ def _indexed(held: list[tuple[pa.Array | None, Block]]) -> tuple[pa.Array, list[
     entries = [dictionary for dictionary, _ in held if dictionary is not None][:1]
     blocks = [block for _, block in held]
     if plain := [at for at, b in enumerate(blocks) if len(b.values) and not b.is_indexed]:
-        encoded = pa.chunked_array([blocks[at].values for at in plain]).dictionary_encode()
+        values = pa.chunked_array([blocks[at].values for at in plain])
+        encoded = kernels.call("dictionary_encode", values)
         for at, part in zip(plain, encoded.chunks, strict=True):
             indices = arrays.slots(part.indices) + sum(map(len, entries))
             blocks[at] = blocks[at]._replace(values=indices)

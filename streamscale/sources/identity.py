@@ -7,9 +7,8 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 
 _SECOND_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
@@ -38,27 +37,29 @@ def spelled(values: pa.Array) -> pa.Array:
         return spelled_times(values.cast(pa.string()))
     elif arrays.is_numeric(kind) or pa.types.is_temporal(kind) or kind in (pa.bool_(), pa.null()):
         values = values.cast(pa.string())
-    return values.cast(pa.binary())
+    return values.view(pa.binary()) if values.type == pa.string() else values.cast(pa.binary())
 
 
 def spelled_times(texts: pa.Array) -> pa.Array:
     """As `spelled`, for times that Arrow has already spelled in full."""
-    return pc.replace_substring_regex(_trimmed(texts), " 00:00:00$", "").cast(pa.binary())
+    return kernels.replace_regex(_trimmed(texts), " 00:00:00$", "").cast(pa.binary())
 
 
 def _trimmed(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(texts, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+    return kernels.replace_regex(texts, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
 
 
 def _of_floats(numbers: np.ndarray) -> pa.Array:
     whole = (np.abs(numbers) < 2**63) & (numbers == np.floor(numbers))
     integers = arrays.from_numpy(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
     others = arrays.from_numpy(numbers, ~whole & ~np.isnan(numbers)).cast(pa.string())
-    return pc.if_else(arrays.from_numpy(whole), integers, _of_fractions(others))
+    return kernels.call("if_else", arrays.from_numpy(whole), integers, _of_fractions(others))
 
 
 def _of_fractions(texts: pa.Array) -> pa.Array:
     """Write decimal numbers without exponents or trailing zeros."""
+    import pyarrow.compute as pc
+
     found = pc.match_substring(texts, "e", ignore_case=True)
     has_exponent = arrays.from_numpy(arrays.slots(found).astype(bool) & arrays.validity(found))
     if has_exponent.true_count:

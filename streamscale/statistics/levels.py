@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.cancellation import stop_if_cancelled
 from streamscale.core.text_index import fingerprints
 
@@ -46,7 +46,7 @@ class LevelTally(NamedTuple):
         return 1024 + self.keys.nbytes + 48 * len(self.keys)
 
     def at(self, places: np.ndarray) -> "LevelTally":
-        return LevelTally(self.keys.take(arrays.from_numpy(places)), self.counts[places])
+        return LevelTally(kernels.take(self.keys, places), self.counts[places])
 
 
 def joined(tallies: Sequence[LevelTally]) -> LevelTally:
@@ -59,7 +59,7 @@ def summed(tallies: Sequence[LevelTally]) -> LevelTally:
     keys, counts = joined(tallies)
     if len(keys) > _MANY:  # the pool would keep the last hash table's pages beside this one's
         pa.default_memory_pool().release_unused()
-    encoded = keys.dictionary_encode()
+    encoded = kernels.call("dictionary_encode", keys)
     totals = np.zeros(len(encoded.dictionary), np.int64)
     np.add.at(totals, arrays.slots(encoded.indices).astype(np.intp), counts)
     return LevelTally(encoded.dictionary, totals)

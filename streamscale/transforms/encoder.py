@@ -9,9 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.distinct import Distinct, is_flat, value_type
 from streamscale.core.errors import InputError, SchemaError
 from streamscale.core.rewrites import Computed, Recoded, Rewrite
@@ -111,7 +110,7 @@ class Encoder(Transform):
         """The levels that values stand for. In CSV, one word makes text of a column's numbers."""
         levels = spelled(values)
         if arrays.is_text(values.type) and self.raw_type.startswith(("int", "uint", "double")):
-            return pc.replace_substring_regex(levels, r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0+)$", r"\1\2")
+            return kernels.replace_regex(levels, r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0+)$", r"\1\2")
         return levels
 
     @abstractmethod

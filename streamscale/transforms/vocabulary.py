@@ -12,9 +12,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.rewrites import Computed, Rewrite, dropped
 from streamscale.core.text_index import TextIndex
 from streamscale.options import FitOptions
@@ -60,14 +59,13 @@ def _commonest(tally: LevelTally, most: int) -> LevelTally:
     least = np.partition(tally.counts, -most)[-most]
     above, tied = np.flatnonzero(tally.counts > least), np.flatnonzero(tally.counts == least)
     room = most - len(above)
-    first = pc.partition_nth_indices(tally.at(tied).keys, room - 1)[:room]
+    first = kernels.partition(tally.at(tied).keys, room - 1)[:room]
     return tally.at(np.concatenate([above, tied[arrays.slots(first)]]))
 
 
 def _in_order(tally: LevelTally) -> LevelTally:
-    columns = pa.table({"counts": arrays.from_numpy(tally.counts), "keys": tally.keys})
-    order = pc.sort_indices(columns, [("counts", "descending"), ("keys", "ascending")])
-    return tally.at(arrays.slots(order))
+    by_key = arrays.slots(kernels.call("sort_indices", tally.keys))
+    return tally.at(by_key[np.argsort(-tally.counts[by_key], kind="stable")])
 
 
 def _kept(tallies: Iterable[LevelTally], least: int, most: int) -> tuple[LevelTally, int]:
@@ -78,7 +76,9 @@ def _kept(tallies: Iterable[LevelTally], least: int, most: int) -> tuple[LevelTa
         present += int(tally.counts.sum())
         may_stay = tally.counts >= least
         if last is not None:  # to tie with the last of a full list, a level must sort before it
-            may_stay &= (tally.counts > least) | arrays.slots(pc.less(tally.keys, last))
+            may_stay &= (tally.counts > least) | arrays.slots(
+                kernels.call("less", tally.keys, last)
+            )
         held.append(tally if may_stay.all() else tally.at(np.flatnonzero(may_stay)))
         if len(held) > 2 and sum(len(one.keys) for one in held) > most + most // 2:
             held = [top := _commonest(joined(held), most)]
@@ -220,7 +220,7 @@ class Vocabulary(Encoder):
         return super().from_dict({**stored, "levels": from_texts(texts)}, summaries)
 
     def is_consistent(self) -> bool:
-        is_distinct = len(self.levels.unique()) == len(self.levels)
+        is_distinct = len(kernels.call("unique", self.levels)) == len(self.levels)
         has_names = len(self.names) == len(self.named(str).names)
         return is_distinct and has_names and len(self.counts) == len(self.levels) + FIRST_LEVEL
 
