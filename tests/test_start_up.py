@@ -5,7 +5,9 @@ import subprocess
 import sys
 from dataclasses import FrozenInstanceError, replace
 
+import numpy as np
 import pytest
+from support import write
 
 import streamscale
 from streamscale.options import DescentOptions, RunOptions, SplitOptions, TrainOptions
@@ -51,3 +53,12 @@ def test_a_group_of_options_behaves_as_a_frozen_dataclass():
         split.key = "j"
     with pytest.raises(TypeError, match="keys"):
         SplitOptions(keys="k")
+
+
+def test_encoding_text_imports_none_of_pyarrow_s_slow_modules():
+    write("in.parquet", {"x": np.arange(40_000.0), "city": ["Oslo", "Rome"] * 20_000})
+    script = (
+        "import sys, streamscale; streamscale.run('in.parquet', 'a', encode='ordinal');"
+        "print({'pyarrow.compute', 'pyarrow.fs'} & set(sys.modules))"
+    )
+    assert printed(script) == "set()"

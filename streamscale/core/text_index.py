@@ -4,9 +4,8 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 
 _LEAST_ENTRIES = 2048  # fewer are hashed in no time
 _SPARE_BITS = 2  # with 4 slots or more for each entry, few entries share one
@@ -58,15 +57,15 @@ class TextIndex:
         table, others = self._table
         marked = table.take(self._slots(values))
         places = np.maximum(marked, ~marked)
-        is_equal = pc.equal(self._entries.take(arrays.from_numpy(places)), values)
+        is_equal = kernels.call("equal", kernels.take(self._entries, places), values)
         is_found = arrays.slots(is_equal).astype(bool) & arrays.validity(is_equal)
         if len(rows := np.flatnonzero((marked < 0) & ~is_found)):
-            candidates = self._entries.take(arrays.from_numpy(others))
-            at, is_found[rows] = _hashed_places(values.take(arrays.from_numpy(rows)), candidates)
+            candidates = kernels.take(self._entries, others)
+            at, is_found[rows] = _hashed_places(kernels.take(values, rows), candidates)
             places[rows] = others.take(at, mode="clip")
         return places, is_found
 
 
 def _hashed_places(values: pa.Array, entries: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    found = pc.index_in(values, entries)
+    found = kernels.call("index_in_meta_binary", values, entries)
     return arrays.slots(found), arrays.validity(found)

@@ -111,10 +111,10 @@ def footer_of(content: bytes | pa.Buffer) -> Footer:
 
 def outline_for(schema: pa.Schema) -> Outline:
     """How pyarrow stores a schema."""
-    import pyarrow.parquet as pq
+    from pyarrow._parquet import ParquetWriter  # without pyarrow.fs, as in outline.py
 
     sink = pa.BufferOutputStream()
-    pq.ParquetWriter(sink, schema).close()
+    ParquetWriter(sink, schema, version="2.6", writer_engine_version="V2").close()
     return footer_of(sink.getvalue()).outline
 
 
