@@ -55,10 +55,11 @@ def test_a_group_of_options_behaves_as_a_frozen_dataclass():
         SplitOptions(keys="k")
 
 
-def test_encoding_text_imports_none_of_pyarrow_s_slow_modules():
+@pytest.mark.parametrize("option", ["encode='ordinal'", "test_fraction=0.2"])
+def test_encoding_and_splitting_import_none_of_pyarrow_s_slow_modules(option):
     write("in.parquet", {"x": np.arange(40_000.0), "city": ["Oslo", "Rome"] * 20_000})
     script = (
-        "import sys, streamscale; streamscale.run('in.parquet', 'a', encode='ordinal');"
+        f"import sys, streamscale; streamscale.run('in.parquet', 'a', {option});"
         "print({'pyarrow.compute', 'pyarrow.fs'} & set(sys.modules))"
     )
     assert printed(script) == "set()"

@@ -165,23 +165,6 @@ def string_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return starts, np.frombuffer(content or b"", np.uint8)
 
 
-def take_rows(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
-    indices = from_numpy(rows)
-
-    def taken(column: pa.Array) -> pa.Array:
-        if column.type in (pa.string_view(), pa.binary_view()):
-            return column.cast(pa.large_binary()).take(indices).cast(column.type)
-        try:
-            return column.take(indices)
-        except pa.ArrowNotImplementedError:  # they are nested in it
-            return pa.concat_arrays([column[:0], *(column.slice(row, 1) for row in rows.tolist())])
-
-    try:
-        return batch.take(indices)
-    except pa.ArrowNotImplementedError:  # from views, which is how Polars holds text
-        return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
-
-
 def allocate(count: int, dtype: np.dtype) -> np.ndarray:
     """An array from Arrow's pool, which reuses pages that NumPy would have to fault in anew."""
     return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)

@@ -1,31 +1,56 @@
 """Arrow's compute functions, called by name.
 
 Importing pyarrow.compute takes 20 ms, nearly all of it to write docstrings. An array's methods,
-such as `take` and `cast`, import it too. Encoding text goes through here instead.
+such as `take` and `cast`, import it too. The common jobs go through here instead.
 """
 
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import _compute
 
 from streamscale.core import arrays
 
 
-def call(function: str, *arguments: Any, options: Any = None) -> pa.Array:
-    return _compute.call_function(function, arguments, options)
+def _compute() -> Any:
+    from pyarrow import _compute  # which a plain job does not need either
+
+    return _compute
 
 
-def take(values: pa.Array, places: np.ndarray) -> pa.Array:
+def call(function: str, *arguments: Any, options: Any = None) -> Any:
+    return _compute().call_function(function, arguments, options)
+
+
+def take(values: Any, places: np.ndarray) -> Any:
     return call("take", values, arrays.from_numpy(places))
 
 
+def take_rows(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    def taken(column: pa.Array) -> pa.Array:
+        if column.type in (pa.string_view(), pa.binary_view()):
+            return take(column.cast(pa.large_binary()), rows).cast(column.type)
+        try:
+            return take(column, rows)
+        except pa.ArrowNotImplementedError:  # they are nested in it
+            return pa.concat_arrays([column[:0], *(column.slice(row, 1) for row in rows.tolist())])
+
+    try:
+        return take(batch, rows)
+    except pa.ArrowNotImplementedError:  # from views, which is how Polars holds text
+        return pa.RecordBatch.from_arrays(list(map(taken, batch.columns)), schema=batch.schema)
+
+
+def without_start(strings: pa.Array, length: int) -> pa.Array:
+    options = _compute().ReplaceSliceOptions(0, length, b"")
+    return call("binary_replace_slice", strings, options=options)
+
+
 def replace_regex(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
-    options = _compute.ReplaceSubstringOptions(pattern, replacement)
+    options = _compute().ReplaceSubstringOptions(pattern, replacement)
     return call("replace_substring_regex", texts, options=options)
 
 
 def partition(values: pa.Array, pivot: int) -> pa.Array:
     """Indices in which the value at `pivot` is in its sorted place, as by `np.argpartition`."""
-    return call("partition_nth_indices", values, options=_compute.PartitionNthOptions(pivot))
+    return call("partition_nth_indices", values, options=_compute().PartitionNthOptions(pivot))

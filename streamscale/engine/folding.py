@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.tuning import Tuning
 from streamscale.parquet.decode import decode
 from streamscale.parquet.groups import checked_group, numeric_chunk
@@ -44,9 +44,8 @@ def fold_gathered(
 
 
 def _divided(column: pa.Array, window: Window) -> list[np.ndarray]:
-    return window.without_nulls(column.is_valid() if column.null_count else None).divide(
-        arrays.present(column)
-    )
+    valid = kernels.call("is_valid", column) if column.null_count else None
+    return window.without_nulls(valid).divide(arrays.present(column))
 
 
 def fold_gathered_sides(

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -35,14 +34,17 @@ class Place(NamedTuple):
 
     def _claim(self, size: int, first_offset: int) -> int:
         """Where this fragment starts. Each turn's end is in a file that appears whole."""
-        before, mine = (Path(f"{self.draft.path}.{turn}") for turn in (self.turn - 1, self.turn))
-        while self.turn and not before.exists():
-            stop_if_cancelled()
-            time.sleep(0.0002)
-        start = int(before.read_bytes()) if self.turn else first_offset
-        unfinished = Path(f"{mine}.new")
-        unfinished.write_bytes(b"%d" % (start + size))
-        unfinished.replace(mine)
+        before, mine = (f"{self.draft.path}.{turn}" for turn in (self.turn - 1, self.turn))
+        start = first_offset
+        if self.turn:
+            while not os.path.exists(before):
+                stop_if_cancelled()
+                time.sleep(0.0002)
+            with open(before) as file:
+                start = int(file.read())
+        with open(f"{mine}.new", "w") as file:
+            file.write(str(start + size))
+        os.replace(file.name, mine)
         return start
 
     def fill(self, spool: Spool, as_csv: bool) -> Footer | None:

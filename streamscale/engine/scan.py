@@ -1,7 +1,6 @@
 """Pass one: the scan plan, and its tasks, whose results are merged in a fixed tree."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache, partial, reduce
 from itertools import groupby, islice, pairwise
 from operator import attrgetter
@@ -50,8 +49,7 @@ class RowReducer(Protocol[State]):
     def combine(self, first: State, second: State, /) -> State: ...
 
 
-@dataclass(frozen=True)
-class Folded(Generic[State]):
+class Folded(NamedTuple, Generic[State]):
     """Each column's statistic of some rows."""
 
     rows: int

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.limits import MB
 from streamscale.parquet import structs as s
 from streamscale.parquet.encode import repeats
@@ -37,7 +37,8 @@ def dictionary_of(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndar
     filled = [part for part in parts if len(part)] or parts
     values = filled[0] if len(filled) == 1 else np.concatenate(filled)
     # By their bits, so that -0.0 and each NaN stay what they are.
-    encoded = arrays.from_numpy(values.view(f"i{values.itemsize}")).dictionary_encode()
+    bits = arrays.from_numpy(values.view(f"i{values.itemsize}"))
+    encoded = kernels.call("dictionary_encode", bits)
     if not 0 < len(encoded.dictionary) <= min(1 << 16, len(values) // 4):
         return None
     indices = np.split(arrays.slots(encoded.indices), np.cumsum([len(p) for p in parts[:-1]]))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.parquet import structs as s
 from streamscale.parquet.blocks import Block, DataPage, opened_page, present_in
 from streamscale.parquet.damage import Damaged
@@ -81,7 +81,7 @@ def with_one_dictionary(entries: Any, block: Block, is_categorical: bool) -> tup
         kind = {4: pa.int32(), 8: pa.int64()}.get(entries.itemsize, pa.binary(entries.itemsize))
         stored = pa.Array.from_buffers(kind, len(entries), [None, pa.py_buffer(entries)])
     if len(entries) <= most or repeats(stored):
-        encoded = stored.dictionary_encode()
+        encoded = kernels.call("dictionary_encode", stored)
         if len(distinct := encoded.dictionary) <= most:
             if isinstance(entries, np.ndarray):
                 distinct = np.frombuffer(distinct.buffers()[1], entries.dtype, len(distinct))

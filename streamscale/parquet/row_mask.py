@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.parquet.damage import Damaged
 
 _KEPT_ROWS = 1 << 20  # at up to 18 bytes each
@@ -16,7 +16,7 @@ _KEPT_ROWS = 1 << 20  # at up to 18 bytes each
 def taken(values: Any, positions: np.ndarray) -> Any:
     """The items of a NumPy or Arrow array at positions that are known to lie within it."""
     if isinstance(values, pa.Array):
-        return values.take(arrays.from_numpy(positions))
+        return kernels.take(values, positions)
     # With "wrap", NumPy neither checks the positions nor buffers its output.
     return values.take(positions, out=arrays.allocate(len(positions), values.dtype), mode="wrap")
 
@@ -41,10 +41,10 @@ class Window:
             return self
         if self._last is None or not self._last[0].equals(valid):
             is_valid = arrays.slots(valid).view(bool)
-            if 16 * valid.false_count < len(valid):
+            if 40 * valid.false_count < len(valid):
                 is_test = self.is_test[is_valid]
             else:  # a boolean index would mispredict too many branches
-                is_test = self.is_test.take(np.flatnonzero(is_valid), mode="wrap")
+                is_test = taken(self.is_test, np.flatnonzero(is_valid))
             self._last = valid, Window(is_test)
         return self._last[1]
 
@@ -115,7 +115,7 @@ def by_side(
     if mask is None:
         return ([batch] for batch in batches)
     pairs = windows(batches, mask)
-    return ([arrays.take_rows(batch, rows) for rows in w.positions] for batch, w in pairs)
+    return ([kernels.take_rows(batch, rows) for rows in w.positions] for batch, w in pairs)
 
 
 def of_side(
@@ -124,4 +124,4 @@ def of_side(
     """The training rows (0) or the test rows (1), in batches of whatever length is left."""
     for batch, window in windows(batches, mask):
         if len(rows := window.positions[side]):
-            yield arrays.take_rows(batch, rows)
+            yield kernels.take_rows(batch, rows)

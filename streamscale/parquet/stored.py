@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.parquet import structs as s
 from streamscale.parquet.bounds import Bounds, set_statistics
 from streamscale.parquet.numeric import NumberFormat
@@ -79,9 +79,7 @@ class StoredBounds(Bounds):
         if not len(values) or not self._form.is_ordered:
             return
         if isinstance(values, pa.Array):
-            import pyarrow.compute as pc
-
-            ends = [end.as_py() for end in pc.min_max(values).values()]
+            ends = [end.as_py() for end in kernels.call("min_max", values).values()]
         elif values.dtype.kind == "S":
             values = self._comparable(values)
             ends = [values[at : at + 1].tobytes() for at in (values.argmin(), values.argmax())]
@@ -95,9 +93,7 @@ class StoredBounds(Bounds):
         if isinstance(values, np.ndarray):
             self.add(values)
         else:
-            import pyarrow.compute as pc
-
-            self.add(pc.binary_replace_slice(values, 0, 4, b""))
+            self.add(kernels.without_start(values, 4))
         return plain(values)
 
     def _comparable(self, values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.executors.base import Executor
 from streamscale.sources.snapshot import Piece, Snapshot
 
@@ -37,7 +37,7 @@ def _draw(
     rng, drawn = np.random.default_rng(task[0]), []
     for batch in task[1].batches(schema):
         batch = batch.slice(0, most_read)
-        drawn.append(arrays.take_rows(batch, np.flatnonzero(rng.random(len(batch)) < chance)))
+        drawn.append(kernels.take_rows(batch, np.flatnonzero(rng.random(len(batch)) < chance)))
         if (most_read := most_read - len(batch)) <= 0:
             break
     return drawn

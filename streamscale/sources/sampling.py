@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.limits import MB
 from streamscale.executors.base import Executor
 from streamscale.parquet.decode import decode
@@ -52,7 +52,7 @@ def _taken(batches: Iterable[pa.RecordBatch], rows: np.ndarray) -> pa.RecordBatc
     for batch in batches:
         first, last = rows.searchsorted([start, start + len(batch)])
         if first < last or not parts:
-            parts.append(arrays.take_rows(batch, rows[first:last] - start))
+            parts.append(kernels.take_rows(batch, rows[first:last] - start))
         start += len(batch)
     return pa.concat_batches(parts)
 

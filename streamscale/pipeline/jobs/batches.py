@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.errors import InputError
 from streamscale.options import DescentOptions, Settings, require
 from streamscale.pipeline.job import Job
@@ -42,7 +42,7 @@ class _Stripe(Piece):
         seen = 0
         for batch in self.piece.batches(schema, approximate, batch_rows):
             rows = np.arange((self.first - seen) % self.count, len(batch), self.count)
-            yield arrays.take_rows(batch, rows)
+            yield kernels.take_rows(batch, rows)
             seen += len(batch)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import kernels
 from streamscale.core.errors import InputError, SchemaError
 from streamscale.executors.base import Executor
 from streamscale.parquet.footer import read_footer
@@ -66,7 +66,7 @@ class ProjectedPiece(Piece):
                 batch = pa.RecordBatch.from_arrays([self._column(n, batch) for n in names], names)
             batch = conform(batch, schema, self.folders, approximate, label)
             if not gone.all():
-                yield arrays.take_rows(batch, np.flatnonzero(~gone)) if gone.any() else batch
+                yield kernels.take_rows(batch, np.flatnonzero(~gone)) if gone.any() else batch
 
     def _most(self, schema: pa.Schema) -> int:
         tuning = self.stored.tuning
