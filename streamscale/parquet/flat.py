@@ -25,6 +25,7 @@ from streamscale.parquet.stored import StoredBounds, StoredFormat, plain
 _LEAST_ROWS = 1 << 14  # in shorter row groups, our calls for each chunk outlast what they save
 _MOST_CELL_BYTES = 16  # on average; pyarrow copies long text fewer times
 _PAGE_ROWS, _PAGE_BYTES = 1 << 18, MB
+_Indexed = tuple[pa.Array, np.ndarray]
 _NOTHING = arrays.from_strings([""]).view(pa.binary())[0]
 
 
@@ -48,18 +49,39 @@ def _repeats(first: pa.Array) -> bool:
     return first.type in arrays.DTYPES and repeats(first)
 
 
-def _indexed(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray] | None:
-    """A dictionary, and an index for each row, if that makes the column smaller."""
-    if not _repeats(column.chunk(0)):
+def _by_subtraction(column: pa.ChunkedArray) -> _Indexed | None:
+    """Integers in a short range are their own places in a table, and need no hashing."""
+    if column.type != pa.int64():
         return None
+    parts = list(map(arrays.slots, column.chunks))
+    low, high = min(int(part.min()) for part in parts), max(int(part.max()) for part in parts)
+    if high - low >= len(column):
+        return None
+    is_used = np.zeros(high - low + 1, bool)
+    for part in column.chunks:
+        if not is_used.all():
+            is_used[arrays.present(part) - low] = True
+    entries = np.flatnonzero(is_used) + low
+    places = np.cumsum(is_used, dtype=narrowest(len(entries).bit_length())) - 1
+    return arrays.from_numpy(entries), np.concatenate([places.take(part - low) for part in parts])
+
+
+def _by_hashing(column: pa.ChunkedArray) -> _Indexed:
     # Floats go by their bits, so that -0.0 and each NaN stay what they are.
     key = pa.int64() if column.type == pa.float64() else column.type
     parts = pa.chunked_array([part.view(key) for part in column.chunks]).dictionary_encode().chunks
     entries = parts[-1].dictionary.view(column.type)
-    if not 0 < 3 * len(entries) <= 2 * (len(column) - column.null_count):
-        return None
     indices, narrow = [arrays.slots(p.indices) for p in parts], narrowest(len(entries).bit_length())
     return entries, np.concatenate(indices, dtype=narrow, casting="unsafe")
+
+
+def _indexed(column: pa.ChunkedArray) -> _Indexed | None:
+    """A dictionary, and an index for each row, if that makes the column smaller."""
+    if not _repeats(column.chunk(0)):
+        return None
+    entries, indices = _by_subtraction(column) or _by_hashing(column)
+    is_smaller = 0 < 3 * len(entries) <= 2 * (len(column) - column.null_count)
+    return (entries, indices) if is_smaller else None
 
 
 def _write_pages(pages: PageWriter, column: pa.ChunkedArray, bounds: StoredBounds) -> None:

@@ -18,6 +18,11 @@ def columns(rng):
     return {
         "constant": np.full(ROWS, 7),
         "256 levels": rng.integers(-128, 128, ROWS),
+        "levels with holes": rng.integers(-128, 128, ROWS) * 3 + 1,
+        "levels that come late": np.arange(ROWS) // 1_000,
+        "lowest": rng.integers(0, 300, ROWS) + np.iinfo(np.int64).min,
+        "highest": np.iinfo(np.int64).max - rng.integers(0, 300, ROWS),
+        "both ends": rng.choice([np.iinfo(np.int64).min, np.iinfo(np.int64).max], ROWS),
         "many levels": rng.integers(0, 70_000, ROWS) * 2**40,
         "distinct": rng.normal(size=ROWS),
         "repeats at first": np.r_[np.zeros(5_000), rng.normal(size=ROWS - 5_000)],
@@ -52,7 +57,8 @@ def test_readers_and_bounds_agree_with_pyarrow(tmp_path, gaps):
     assert pl.read_parquet(ours).equals(pl.read_parquet(theirs))
     frame = fastparquet.ParquetFile(str(ours)).to_pandas(list(made))
     for name in made:
-        assert frame[name].dropna().tolist() == table[name].to_pandas().dropna().tolist(), name
+        expected = table[name].drop_null().to_pandas().dropna().tolist()
+        assert frame[name].dropna().tolist() == expected, name
     assert not duckdb.sql(f"FROM '{ours}' EXCEPT ALL FROM '{theirs}'").fetchall()
 
     groups = [pq.read_metadata(path).row_group(0) for path in (ours, theirs)]
