@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from streamscale.core import limits
 
@@ -51,13 +51,6 @@ class Dialect:
         if self.quoting == "none":
             return bare
         return rf'(?:{self.quoted}(?:(?!{self.mark})[ \t])*+|(?!"){bare})'
-
-    def arrow_options(self) -> dict[str, Any]:
-        return {
-            "delimiter": self.delimiter,
-            "quote_char": self.quoting != "none" and '"',
-            "escape_char": self.quoting == "backslash" and "\\",
-        }
 
     def escaped(self, content: bytes) -> bytes:
         """Protect backslashes that escape nothing, as in Spark's C:\\dir, from the parsers."""

@@ -18,7 +18,7 @@ from streamscale.sources.csv.records import BrokenRecord
 from streamscale.sources.csv.spelling import Spelling, trimmed
 from streamscale.storage import Entry, Location
 
-_GROUP_BYTES = 18 * limits.MB  # both passes pay for each column chunk, so they should be few
+_GROUP_BYTES = 32 * limits.MB  # both passes pay for each column chunk, so they should be few
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _direct_types(block: bytes, layout: Layout, spelling: Spelling) -> dict[str,
 
 def _read(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Table:
     names, dialect = layout.cell_names, layout.records.dialect
-    block = dialect.escaped(block)
+    block, has_quotes = dialect.escaped(block), b'"' in block
 
     def skip_blank(row: Any) -> str:
         return "error" if row.text.strip(dialect.delimiter + " \t\x1a") else "skip"
@@ -149,8 +149,10 @@ def _read(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tab
         pa.BufferReader(block),
         pacsv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
         pacsv.ParseOptions(
-            **dialect.arrow_options(),
-            newlines_in_values=b'"' in block,
+            delimiter=dialect.delimiter,
+            quote_char=has_quotes and dialect.quoting != "none" and '"',  # quicker without
+            escape_char=dialect.quoting == "backslash" and "\\",
+            newlines_in_values=has_quotes,
             ignore_empty_lines=len(names) > 1,  # in one column, that is a missing value
             invalid_row_handler=skip_blank,
         ),
