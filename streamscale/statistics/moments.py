@@ -11,8 +11,6 @@ import numpy as np
 
 from streamscale.core.errors import InputError
 
-_LANES = 2048
-
 
 class Moments(NamedTuple):
     """The default is the identity of `merge`."""
@@ -74,16 +72,8 @@ def range_overflow(name: str) -> InputError:
 
 
 def _sum(values: np.ndarray) -> float:
-    """Down the columns of a table, which vectorizes, and then pairwise.
-
-    The order is fixed, where BLAS would give other bits on another processor.
-    """
-    whole = len(values) // _LANES * _LANES
-    if whole < 8 * _LANES:
-        return float(np.add.reduce(values))
-    lanes = np.add.reduce(values[:whole].reshape(-1, _LANES))
-    lanes[: len(values) - whole] += values[whole:]
-    return float(np.add.reduce(lanes))
+    """Pairwise, in a fixed order, where BLAS would give other bits on another processor."""
+    return float(np.add.reduce(values))
 
 
 def block_moments(
