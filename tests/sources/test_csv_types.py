@@ -215,6 +215,7 @@ def test_a_column_has_the_type_that_the_fit_saw(kind, cells, expected):
         ("int64", "00420"),
         ("int64", "9" * 20),
         ("double", "oops"),
+        ("double", "9007199254740993.0"),
         ("bool", "2"),
     ],
 )
@@ -305,3 +306,27 @@ def test_whole_numbers_keep_every_digit_between_thousands_marks(mark, point):
     assert column(save(cells, delimiter=";"), exclude="v").to_pylist() == numbers
     with_fraction = save([*cells[:-1], f"1{mark}000{point}5"], delimiter=";")
     assert column(with_fraction, exclude="v").to_pylist() == [*numbers[:-1], 1000.5]
+
+
+@pytest.mark.parametrize("lead", [0, 1, 20_000])
+@pytest.mark.parametrize(
+    ("usual", "cell"),
+    [
+        ("7.0", "9007199254740993.0"),
+        ("7", "-1234567890123456789.0"),
+        ("2.5", "123456789012345678901.00"),
+        (" 2.5", " 9007199254740993.0"),
+        ("7,0", "9.007.199.254.740.993,0"),
+    ],
+)
+def test_a_whole_number_that_a_float_would_round_passes_through_as_typed(lead, usual, cell):
+    cells = [usual.strip()] + [usual] * lead + [cell, usual]
+    assert column(save(cells, delimiter=";"), exclude="v").to_pylist() == cells
+
+
+@pytest.mark.parametrize("lead", [1, 20_000])
+def test_large_floats_stay_numbers_where_they_are_exact_or_scaled(lead):
+    cells = ["2.5"] * lead + ["9007199254740994.0", "1.2345678901234567e25", "inf"]
+    assert column(save(cells), exclude="v").to_pylist() == list(map(float, cells))
+    scaler = streamscale.fit(save([*cells, "9007199254740993.0"]))
+    assert scaler.statistics["v"].count == lead + 3

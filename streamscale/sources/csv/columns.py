@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
+from streamscale.core import arrays
 from streamscale.options import matches
 from streamscale.sources.csv.spelling import (
     Affixes,
@@ -87,8 +89,18 @@ class ColumnPlan:
         if evidence.numbers and kind != "float" and not self.is_fixed:
             too_long = evidence.code is not None and len(evidence.code) > 18
             kind = "integer" if evidence.is_whole(point) and not too_long else "float"
+        if evidence.rounded and kind == "float" and self.role == "free":
+            if self.is_fixed:
+                raise self.misfit(evidence.rounded, "has more digits than a float holds")
+            return replace(self, kind="text")
         is_untidy = self.is_untidy or evidence.is_untidy
         return replace(self, kind=kind, point=point, unit=unit, is_untidy=is_untidy)
+
+    def may_have_rounded(self, column: pa.Array) -> bool:
+        """Whether a column that is not scaled has floats too large to tell whole numbers apart."""
+        if self.role != "free" or column.type != pa.float64():
+            return False
+        return bool((np.abs(arrays.slots(column)) >= 2.0**53).any())
 
     @property
     def takes_bits(self) -> bool:

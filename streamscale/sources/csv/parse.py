@@ -1,5 +1,6 @@
 """Parses one byte range of a CSV file into one scratch Parquet file."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -138,14 +139,14 @@ def _direct_types(block: bytes, layout: Layout, spelling: Spelling) -> dict[str,
     return types
 
 
-def _read(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Table:
+def _read(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> list[pa.Array]:
     names, dialect = layout.cell_names, layout.records.dialect
     block, has_quotes = dialect.escaped(block), b'"' in block
 
     def skip_blank(row: Any) -> str:
         return "error" if row.text.strip(dialect.delimiter + " \t\x1a") else "skip"
 
-    return pacsv.read_csv(
+    table = pacsv.read_csv(
         pa.BufferReader(block),
         pacsv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
         pacsv.ParseOptions(
@@ -165,25 +166,26 @@ def _read(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tab
             quoted_strings_can_be_null=False,
         ),
     )
+    return list(map(arrays.whole, table.columns))
 
 
 def _cells(block: bytes, layout: Layout, spelling: Spelling) -> list[pa.Array]:
     """Each column as numbers, where that is safe, or else as text."""
     if not block.isascii():
         block.decode()
-    try:
-        table = _read(block, layout, _direct_types(block, layout, spelling))
-    except pa.ArrowInvalid:
-        table = _read(block, layout, {})
+    columns = []
+    with suppress(pa.ArrowInvalid):
+        columns = _read(block, layout, _direct_types(block, layout, spelling))
+    if not columns or any(map(ColumnPlan.may_have_rounded, layout.columns, columns)):
+        columns = _read(block, layout, {})
     records = layout.records
     if (
         not layout.is_quoting_checked
         and records.may_swallow(block)
-        and records.count_lines(block) > table.num_rows
+        and records.count_lines(block) > len(columns[0])
         and swallowed_rows(block.decode(), records.dialect)
     ):
         raise _OtherQuoting
-    columns = [arrays.whole(column) for column in table.columns]
     if layout.has_spare_cell:
         for cell in filter(None, map(trimmed, columns.pop().drop_null().to_pylist())):
             raise BadCell(

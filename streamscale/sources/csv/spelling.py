@@ -41,7 +41,8 @@ _DIGITS = frozenset("0123456789")
 _SPACERS = " \u00a0\u202f'\u2019"
 # Leading zeros, more digits than an integer holds, or a telephone number.
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{19,}|\+[0-9]{9,}")
-_FRACTION = re.compile(r"-?[0-9]+\.(?![0-9]{3}$|0$)[0-9]+").fullmatch  # not 1.234, nor 7.0
+_FRACTION = re.compile(r"-?[0-9]+\.(?![0-9]{3}$|0+$)[0-9]+").fullmatch  # not 1.234, nor 7.0
+LONG_WHOLE = "^[-+(\u2212]?([0-9]{16,300})(?:[.,]0*)?[-)]?$"
 
 
 def affix_patterns(before: str, after: str) -> tuple[str, str]:
@@ -61,6 +62,12 @@ _AFFIXED = {
 
 def is_currency(unit: str) -> bool:
     return re.fullmatch(_CURRENCY, unit) is not None
+
+
+def is_rounded(number: str) -> bool:
+    """Whether it is whole, though perhaps spelled 7.0, and a float would lose digits of it."""
+    whole = re.match(LONG_WHOLE, number)
+    return whole is not None and float(whole[1]) != int(whole[1])
 
 
 def without_affix(cell: str, affixes: Affixes) -> tuple[str, str]:
@@ -139,6 +146,8 @@ class Spelling:
                     found.points.setdefault(fitting[0], shown)
                 else:
                     found.ambiguous.setdefault("," if "," in cell else ".", shown)
+            if len(cell) > 15 and is_rounded(re.sub(self.separators(fitting[0]), "", cell)):
+                found.rounded = shown
             found.marks |= set(cell.strip("()-")) - _DIGITS
             found.is_integral &= cell.removesuffix(".0").removesuffix(",0").isdigit()
             has_fraction |= fitting == ["."] and _FRACTION(typed) is not None
@@ -154,6 +163,7 @@ class Evidence:
     ambiguous: dict[str, str] = field(default_factory=dict)  # marks in cells such as 1,234
     units: dict[str, str] = field(default_factory=dict)  # each with a cell; "" for bare numbers
     code: str | None = None
+    rounded: str | None = None  # a whole number with more digits than a float holds
     not_bit: str | None = None  # a number that is neither 0 nor 1
     marks: set[str] = field(default_factory=set)  # what numbers hold besides digits and a sign
     is_integral: bool = True  # though perhaps spelled 7.0

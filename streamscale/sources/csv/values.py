@@ -13,11 +13,13 @@ from streamscale.sources.csv.columns import TYPES, ColumnPlan
 from streamscale.sources.csv.spelling import (
     BITS,
     FALSE,
+    LONG_WHOLE,
     PADDING,
     TRUE,
     Spelling,
     affix_patterns,
     is_currency,
+    is_rounded,
     trimmed,
 )
 
@@ -36,6 +38,8 @@ def to_type(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Array |
             return pa.nulls(len(cells), TYPES[plan.kind])
         point = "." if prepare is _ungrouped else plan.point
         if (numbers := _cast(cells, plan, point)) is not None:
+            if plan.may_have_rounded(numbers) and _has_rounded(cells):
+                return None
             return _without_sentinels(numbers, spelling)
     return None
 
@@ -119,6 +123,11 @@ def _cast(cells: pa.Array, plan: ColumnPlan, point: str | None) -> pa.Array | No
         return cells.cast(TYPES[plan.kind])
     except pa.ArrowInvalid:
         return None
+
+
+def _has_rounded(cells: pa.Array) -> bool:
+    long = cells.filter(pc.match_substring_regex(cells, LONG_WHOLE))
+    return any(map(is_rounded, long.to_pylist()))
 
 
 def replanned(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> ColumnPlan:
