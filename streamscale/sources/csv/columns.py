@@ -9,11 +9,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.options import matches
-from streamscale.sources.csv.spelling import (
-    Affixes,
-    Evidence,
-    is_currency,
-)
+from streamscale.sources.csv.spelling import Affixes, Evidence, is_currency
 from streamscale.sources.needs import Needs, Role
 from streamscale.sources.selection import is_identifier
 

@@ -107,7 +107,7 @@ def _examined(rows: list[Row], width: int, spelling: Spelling) -> list[Evidence]
 def _holds_numbers(row: Row, below: list[Evidence], spelling: Spelling) -> bool:
     """Whether a row has numbers, and no words, where the rows below it have numbers."""
     pairs = zip(row.cells, below, strict=False)
-    cells = (cell for cell, found in pairs if found.numbers and not found.is_text)
+    cells = (cell for cell, found in pairs if found.is_numeric)
     above = spelling.examine(cells, "currency")
     return bool(above.numbers and not above.words)
 
@@ -142,7 +142,7 @@ def _uneven_header(
     ends_blank = not any(row.cells[-1].strip() for row in data)
     below = _examined(data[1:] or data, width, spelling)
     is_title = not _holds_numbers(data[0], below, spelling) and (
-        any(found.numbers and not found.is_text for found in below) or not ends_blank
+        any(found.is_numeric for found in below) or not ends_blank
     )
     if is_title and reading.skip_rows is None:
         return None

@@ -120,7 +120,7 @@ def _plans(
 def _is_spaced(header: Header, rows: list[Row]) -> bool:
     """Text may start with a space of its own, so a name or a number must show one too."""
     names = [row for row in rows if row.stop <= header.data_line][-1:]
-    has_witness = any(found.numbers and not found.is_text for found in header.evidence[1:])
+    has_witness = any(found.is_numeric for found in header.evidence[1:])
     cells = [c for row in header.data + names * (not has_witness) for c in row.cells[1:] if c]
     return bool(cells and (has_witness or names)) and all(cell[0] == " " for cell in cells)
 

@@ -27,7 +27,7 @@ _DAY_ZERO = date(1899, 12, 30)
 
 def refuse_units_row(header: Header, spelling: Spelling, label: str) -> None:
     """A first row with no numbers, but with marks that no column of numbers has again."""
-    numeric = [i for i, found in enumerate(header.evidence) if found.numbers and not found.is_text]
+    numeric = [i for i, found in enumerate(header.evidence) if found.is_numeric]
     rows = [row for row in header.data if len(row.cells) >= len(header.names)]
     if spelling.reading.header is not None or not numeric:
         return

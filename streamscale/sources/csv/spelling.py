@@ -184,6 +184,10 @@ class Evidence:
         return next((word for word in self.words if word.lower() not in (TRUE, FALSE)), None)
 
     @property
+    def is_numeric(self) -> bool:
+        return self.numbers > 0 and not self.is_text
+
+    @property
     def is_text(self) -> bool:
         """Whether it is text. Nearly all numbers, or mostly numbers and one word, is not."""
         if 0 < self.debits == self.numbers:  # these may as well be footnotes or area codes
