@@ -182,7 +182,8 @@ def _shape(outline: Outline, label: str) -> tuple[str, Shape]:
         raise Damaged("its two copies of the schema disagree")
     mark, writer = mark_of(outline, label) or Mark(), outline.tail.created_by
     marks = mark.scaler, mark.raw_types, mark.splits
-    key = digest([list(map(str, schema.types)), outline.storage, writer, marks, outline.categories])
+    columns = [(f.name, str(f.type), outline.storage[f.name]) for f in schema]  # in their order
+    key = digest([columns, writer, marks, outline.categories])
     return key, Shape(label, unmarked(schema), mark, outline)
 
 

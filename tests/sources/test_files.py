@@ -15,6 +15,17 @@ from streamscale import StreamscaleError, StreamscaleWarning
 from streamscale.pipeline.jobs import run
 
 
+@pytest.mark.parametrize("out", ["out", "out.parquet"])
+@pytest.mark.parametrize("files", [2, 100])
+def test_files_that_differ_only_in_column_order_keep_their_columns_apart(files, out):
+    for number in range(files):
+        columns = {"a": [float(number)], "b": [-1.0 - number]}
+        write(f"in/{number}.parquet", dict(sorted(columns.items(), reverse=number % 2)))
+    streamscale.transform("in", streamscale.fit("in", method="none", columns="a"), out)
+    assert read(out, "a") == list(range(files))
+    assert read(out, "b") == [-1 - number for number in range(files)]
+
+
 def test_columns_match_by_name():
     write("train.parquet", {"a": [2, 4, 6], "b": [10, 20, 30]})
     write("test/1.parquet", {"a": [8], "b": [0]})
