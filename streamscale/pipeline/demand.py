@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from streamscale.core.limits import MB
 from streamscale.executors.resources import Demand
 from streamscale.options import DescentOptions, FitOptions, SplitOptions
+from streamscale.pipeline.numbers import needs_quantiles
 from streamscale.publish.target import Target
 from streamscale.sources.needs import Needs
 from streamscale.sources.snapshot import Snapshot
@@ -62,15 +63,6 @@ def _of_files(snapshot: Snapshot, needs: Needs, target: Target | None) -> Demand
     )
 
 
-def _sketched(names: Sequence[str], fitting: FitOptions) -> int:
-    from streamscale.transforms.registry import transform_class
-
-    if fitting.quantiles or fitting.fill == "median":
-        return len(names)
-    methods = {method for _, method in fitting.rules if transform_class(method).needs_quantiles}
-    return sum(fitting.method_of(name) in methods for name in names) if methods else 0
-
-
 def of_input(
     snapshot: Snapshot, needs: Needs, target: Target | None, options: Sequence[object], trains: bool
 ) -> Demand:
@@ -84,7 +76,8 @@ def of_input(
         rows = _of_rows(len(used if needs.only_statistics else names), 40 * _KB)
     for group in options:
         if isinstance(group, FitOptions) and wanted:
-            demand += of_sketches(_sketched(used, group), snapshot.rows or EXACT_VALUES)
+            sketched = sum(needs_quantiles(name, group.method_of(name), group) for name in used)
+            demand += of_sketches(sketched, snapshot.rows or EXACT_VALUES)
         elif isinstance(group, SplitOptions) and group.wanted:
             rows = _of_rows(len(names), 40 * _KB)
         elif isinstance(group, DescentOptions) and trains:

@@ -44,6 +44,8 @@ def test_sketches_count_only_where_they_are_kept():
     path = write("in.parquet", wide(100, 5000))
     plain = needed(streamscale.fit, path)
     assert needed(streamscale.fit, path, method="robust") > plain + 50
+    assert needed(streamscale.fit, path, clip_quantiles=(0.1, 0.9)) > plain + 50
+    assert needed(streamscale.fit, path, fill={"x*": "median"}) > plain + 50
     assert needed(streamscale.fit, path, method={"x1": "robust"}) == plain
 
 
