@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core.errors import missing_column
 from streamscale.core.spans import Span
 from streamscale.engine.recipe import Recipe, stored_columns
 from streamscale.engine.tables import write_table
@@ -50,8 +49,7 @@ def write_predictions(
 ) -> int | None:
     """Gives how many feature values took the training mean, if all parts were written now."""
     for pattern in patterns:
-        if not any(matches(name, [pattern]) for name in snapshot.fields):
-            raise missing_column(snapshot.name, pattern, snapshot.fields)
+        snapshot.matching(pattern)
     to = job.destination()
     stored = stored_columns(snapshot, to.target)
     kept = [name for name in stored if matches(name, patterns) or name in snapshot.keys]

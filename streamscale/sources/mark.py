@@ -1,14 +1,15 @@
 """The note that streamscale leaves in the footer of each Parquet file that it writes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from streamscale.parquet.damage import METADATA_ERRORS, decoding
-from streamscale.parquet.footer import read_footer
+from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.structs import blaming
 from streamscale.storage import Entry
@@ -65,9 +66,15 @@ def mark_of(outline: Outline, file: object) -> Mark | None:
         return Mark.parse(outline.key_values[KEY], file) if KEY in outline.key_values else None
 
 
+@contextmanager
+def opened_footer(entry: Entry, label: str | None = None) -> Iterator[Footer]:
+    """A file's footer. Damage that is found inside the block is reported as that file's."""
+    with blaming(name := label or entry.location):
+        yield read_footer(entry.location.read, entry.size, name)
+
+
 def mark_of_file(entry: Entry) -> Mark | None:
-    with blaming(entry.location):
-        footer = read_footer(entry.location.read, entry.size, entry.location)
+    with opened_footer(entry) as footer:
         return mark_of(footer.outline, entry.location)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial, reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -20,13 +20,12 @@ from streamscale.parquet.columns import read_spans, walks_pages
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.groups import checked_group
-from streamscale.parquet.metadata import check_metadata
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import codec_name, read_at
 from streamscale.parquet.sizes import large_pages
 from streamscale.parquet.structs import INT96, blaming
 from streamscale.sources.listing import changed
-from streamscale.sources.mark import Mark, mark_of, unmarked
+from streamscale.sources.mark import Mark, mark_of, opened_footer, unmarked
 from streamscale.sources.schemas import check_names, conform, key_fields, keys_of, unify
 from streamscale.sources.snapshot import DEFAULT_COMPRESSION, RowGroups, Shape, Snapshot, runs
 from streamscale.sources.snapshot import ParquetFile as ParquetFile
@@ -187,30 +186,24 @@ def _shape(outline: Outline, label: str) -> tuple[str, Shape]:
     return key, Shape(label, unmarked(schema), mark, outline)
 
 
-class Inspected(NamedTuple):
-    shapes: dict[str, Shape]  # of the files that have rows
-    first_shape: Shape
-    pieces: list[ParquetPiece]
-    compression: str | None
-
-
-def _inspect(tuning: Tuning, files: list[ParquetFile]) -> Inspected:
-    known: dict[Outline, tuple[str, Shape]] = {}
+def _inspect(
+    tuning: Tuning, files: list[ParquetFile]
+) -> tuple[dict[str, Shape], list[ParquetPiece], str | None]:
+    """The shapes of the files that have rows, their pieces, and the first one's codec."""
+    shape_of: dict[Outline, tuple[str, Shape]] = {}
     shapes: dict[str, Shape] = {}
     pieces: list[ParquetPiece] = []
-    compression = None
+    codec = None
     for file in files:
-        with blaming(file.label):
-            footer = read_footer(file.entry.location.read, file.entry.size, file.label)
-            if footer.outline not in known:
-                known[footer.outline] = _shape(footer.outline, file.label)
+        with opened_footer(file.entry, file.label) as footer:
+            if footer.outline not in shape_of:
+                shape_of[footer.outline] = _shape(footer.outline, file.label)
             if footer.groups:
-                key, shape = known[footer.outline]
+                key, shape = shape_of[footer.outline]
                 shapes.setdefault(key, shape._replace(example=file.label))
-                if compression is None:
-                    compression = codec_name(checked_group(footer, 0, [0]).chunks[0].meta.codec)
+                codec = codec or codec_name(checked_group(footer, 0, [0]).chunks[0].meta.codec)
                 pieces += _cut(file, footer, key, tuning)
-    return Inspected(shapes, next(iter(known.values()))[1], pieces, compression)
+    return shapes, pieces, codec
 
 
 def _cut(file: ParquetFile, footer: Footer, shape: str, tuning: Tuning) -> Iterator[ParquetPiece]:
@@ -235,46 +228,53 @@ def _cut(file: ParquetFile, footer: Footer, shape: str, tuning: Tuning) -> Itera
         yield ParquetPiece(*place, is_long, has_int96, tuning, footer_bytes, pages)
 
 
-def parquet_snapshot(
-    name: str, files: list[ParquetFile], executor: Executor, is_parquet: bool
-) -> Snapshot:
-    step = min(256, -(-len(files) // (4 * executor.slots)))
+def read_footers(name: str, files: list[ParquetFile], executor: Executor) -> Snapshot:
+    """The files' pieces and shapes. The caller settles the schema, the mark and the keys."""
+    step = min(256, -(-len(files) // (4 * executor.slots))) or 1
     tasks = [files[start : start + step] for start in range(0, len(files), step)]
     shapes: dict[str, Shape] = {}
     pieces: list[Any] = []
-    compression = any_shape = None
-    for found in executor.map(partial(_inspect, current_tuning()), tasks, "footers"):
-        pieces += found.pieces
-        compression, any_shape = compression or found.compression, any_shape or found.first_shape
-        shapes |= {key: shape for key, shape in found.shapes.items() if key not in shapes}
-    assert any_shape is not None
-    # A file without rows has no say in the types.
-    first, *others = list(shapes.values()) or [any_shape]
+    codec = None
+    for found, more, named in executor.map(partial(_inspect, current_tuning()), tasks, "footers"):
+        pieces += more
+        codec = codec or named
+        shapes |= {key: shape for key, shape in found.items() if key not in shapes}
+    return Snapshot(
+        name,
+        pa.schema([]),
+        pieces,
+        compression=codec or DEFAULT_COMPRESSION,
+        digests=tuple(piece.digest for piece in pieces if piece.groups.start == 0),
+        is_parquet=True,
+        shapes=shapes,
+    )
+
+
+def common_mark(shapes: list[Shape]) -> Mark:
+    """Refuses files that were not scaled alike."""
+    first, *others = shapes
     for shape in others:
         if shape.mark.scaler != first.mark.scaler:
             raise InputError(
                 f"{first.example} and {shape.example} cannot be read as one table: only one was "
                 "scaled, or they were scaled by different scalers."
             )
-    with blaming(first.example):
-        check_metadata(first.schema.metadata or {})
-    schema = unify([(shape.example, shape.schema) for shape in (first, *others)])
-    keys = key_fields({file.folders: file.label for file in files})
-    folder_keys = [key for key in keys if key.name not in schema.names]
     raw_types = {
         column: kind if all(o.mark.raw_types.get(column) == kind for o in others) else "float64"
         for column, kind in first.mark.raw_types.items()
     }
-    splits = [shape.mark.splits for shape in (first, *others)]
-    return Snapshot(
-        name,
-        pa.schema([*schema, *folder_keys], schema.metadata),
-        pieces,
-        keys=tuple(key.name for key in keys),
-        folder_keys=tuple(key.name for key in folder_keys),
-        mark=reduce(Mark.after, splits, Mark(first.mark.scaler, raw_types)),
-        compression=compression if compression and is_parquet else DEFAULT_COMPRESSION,
-        digests=tuple(piece.digest for piece in pieces if piece.groups.start == 0),
-        is_parquet=is_parquet,
-        shapes=shapes,
-    )
+    return reduce(Mark.after, (s.mark.splits for s in shapes), Mark(first.mark.scaler, raw_types))
+
+
+def parquet_snapshot(
+    name: str, files: list[ParquetFile], executor: Executor, is_parquet: bool
+) -> Snapshot:
+    found = read_footers(name, files, executor)
+    if not (shapes := list(found.shapes.values())):  # only then do empty files say the types
+        with opened_footer(files[0].entry, files[0].label) as footer:
+            shapes = [_shape(footer.outline, files[0].label)[1]]
+    mark, schema = common_mark(shapes), unify([(one.example, one.schema) for one in shapes])
+    codec = found.compression if is_parquet else DEFAULT_COMPRESSION
+    found = replace(found, schema=schema, mark=mark, compression=codec, is_parquet=is_parquet)
+    keys = key_fields({file.folders: file.label for file in files})
+    return found.with_keys(keys, {key.name for key in keys} - set(schema.names))

@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 from streamscale.core.limits import MB
 from streamscale.executors.base import Executor
-from streamscale.parquet.footer import read_footer
-from streamscale.parquet.structs import blaming
 from streamscale.sources.listing import InputFile
-from streamscale.sources.mark import mark_of
+from streamscale.sources.mark import mark_of, opened_footer
 from streamscale.sources.packed import codec_of
 from streamscale.sources.parquet_files import ParquetPiece
 from streamscale.sources.snapshot import Piece, Snapshot, runs
@@ -39,8 +37,7 @@ def _of_parquet(entry: Entry) -> bytes:
     The mark's job is left out, since it depends on where and when the file was made. Its count of
     splits is not: a tiny file may come through one unchanged.
     """
-    with blaming(entry.location):
-        footer = read_footer(entry.location.read, entry.size, entry.location)
+    with opened_footer(entry) as footer:
         mark = mark_of(footer.outline, entry.location)
     hashed = hashlib.sha256(b"%d:" % (mark.unkeyed_splits if mark else 0) + b"".join(footer.groups))
     slack = footer.data_end - _SAMPLE_BYTES

@@ -12,8 +12,7 @@ from streamscale.core import arrays, kernels
 from streamscale.core.limits import MB
 from streamscale.executors.base import Executor
 from streamscale.parquet.decode import decode
-from streamscale.parquet.footer import read_footer
-from streamscale.parquet.structs import blaming
+from streamscale.sources.mark import opened_footer
 from streamscale.sources.parquet_files import ParquetPiece
 from streamscale.sources.schemas import conform
 from streamscale.sources.snapshot import Piece, Snapshot
@@ -127,8 +126,7 @@ def _first_rows(schema: pa.Schema, piece: Piece) -> pa.RecordBatch:
     if not (isinstance(piece, ParquetPiece) and _is_costly(piece)):
         return next(piece.batches(schema, schema.names, SAMPLE_ROWS))
     entry, label = piece.file.entry, piece.file.label
-    with blaming(label):
-        footer = read_footer(entry.location.read, entry.size, label)
+    with opened_footer(entry, label) as footer:
         columns = footer.outline.by_name
         stored = [name for name in schema.names if name in columns] or list(columns)[:1]
         source = pa.PythonFile(_RangedFile(entry), "r")

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.errors import SchemaError, listing
-from streamscale.parquet.metadata import SPARK_SCHEMA
+from streamscale.parquet.metadata import SPARK_SCHEMA, check_metadata
 from streamscale.parquet.retype import retyped_schema
+from streamscale.parquet.structs import blaming
 
 NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _ROW_NUMBERS = "__index_level_0__"
@@ -27,6 +28,8 @@ def check_names(names: Sequence[str], where: object) -> None:
 
 def unify(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
     """A schema wide enough for each (file, schema), in the first one's column order."""
+    with blaming(schemas[0][0]):
+        check_metadata(schemas[0][1].metadata or {})
     schemas = _without_row_numbers(schemas)
     first_file, first = schemas[0]
     fields = {field.name: field for field in first}

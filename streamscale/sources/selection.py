@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.core.errors import InputError, SchemaError, UsageError, missing_column
+from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.options import ColumnSelection, FitOptions, matches
 from streamscale.sources.annotations import EXTENSION, annotated_columns
 from streamscale.sources.frames import pandas_extras
@@ -42,8 +42,7 @@ def select_columns(
     fields = snapshot.fields
     snapshot.select(reserved)
     for pattern in (*wanted_columns.columns, *wanted_columns.exclude):
-        if pattern not in fields and not any(matches(name, [pattern]) for name in fields):
-            raise missing_column(snapshot.name, pattern, fields)
+        snapshot.matching(pattern)
     named, extras = set(wanted_columns.columns), pandas_extras(snapshot.schema)
     annotated = annotated_columns(snapshot.schema)
 
@@ -116,12 +115,7 @@ def group_keys(
     options: FitOptions,
     reserved: dict[str, str],
 ) -> tuple[str, ...]:
-    keys: list[str] = []
-    for pattern in options.by:
-        found = [pattern] if pattern in snapshot.fields else []
-        if not (found := found or [name for name in snapshot.fields if matches(name, [pattern])]):
-            raise missing_column(snapshot.name, pattern, snapshot.fields)
-        keys += found
+    keys = [name for pattern in options.by for name in snapshot.matching(pattern)]
     for name in keys:
         check_key(name, snapshot.fields[name].type, snapshot.name)
         if reserved.get(name, "split key") != "split key":

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -13,6 +13,7 @@ from streamscale.core import arrays
 from streamscale.core.errors import SchemaError, missing_column
 from streamscale.core.spans import Span
 from streamscale.core.tuning import Tuning, current_tuning
+from streamscale.options import matches
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.outline import Outline
 from streamscale.sources.mark import Mark
@@ -192,6 +193,21 @@ class Snapshot:
         if arrays.DTYPES.keys() >= set(selected.types):
             return selected
         return pa.schema([f.with_type(number_type(f.name, f.type, self.name)) for f in selected])
+
+    def with_keys(self, keys: Sequence[pa.Field], in_folders: Container[str]) -> Self:
+        """With these partition keys, of which only folders give those `in_folders`."""
+        stored = [field for field in self.schema if field.name not in in_folders]
+        added = {key.name: key for key in keys if key.name in in_folders}
+        schema = pa.schema([*stored, *added.values()], self.schema.metadata)
+        return replace(self, schema=schema, keys=tuple(k.name for k in keys), folder_keys=(*added,))
+
+    def matching(self, pattern: str) -> list[str]:
+        """The column of this name, or else those that match it as a glob. There must be one."""
+        if pattern in self.fields:
+            return [pattern]
+        if found := [name for name in self.fields if matches(name, [pattern])]:
+            return found
+        raise missing_column(self.name, pattern, self.fields)
 
     def partitions(self) -> list[list[Piece]]:
         """The pieces in runs that are each worth a task."""

@@ -9,14 +9,13 @@ import pyarrow as pa
 from streamscale.core import arrays
 from streamscale.core.errors import InputError, OutputError, listing, warn
 from streamscale.options import CsvOptions, PublishOptions, Settings, require
-from streamscale.parquet.footer import read_footer
-from streamscale.parquet.structs import blaming
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.written import Written
 from streamscale.publish.target import Target, check_replaceable, existing_files
 from streamscale.publish.units import REBUILD, Input, Output, Plan, Unit, input_units, plan_update
 from streamscale.publish.update import publish_update, recover
 from streamscale.sources.listing import STAGED, SUCCESS
+from streamscale.sources.mark import opened_footer
 from streamscale.sources.needs import Needs
 from streamscale.sources.schemas import key_fields, wider
 from streamscale.sources.snapshot import Snapshot
@@ -75,7 +74,7 @@ def update(
         if chosen:
             snapshot = job.open(changed, _with_text_of(model, needs, scaler))
             if source.table is None:
-                snapshot = _with_keys(snapshot, keys)
+                snapshot = snapshot.with_keys(keys, snapshot.folder_keys)
             if snapshot.rows:
                 write(job, _in_types_of(model, snapshot, scaler) if model else snapshot)
             left = [name for name in snapshot.fields if name not in scaler.scaled]
@@ -113,26 +112,14 @@ def _check_scaler(output: Output, scaler: Scaler, parts: list[Entry]) -> None:
 
 
 def _schema_of(part: Entry) -> pa.Schema:
-    with blaming(part.location):
-        return read_footer(part.location.read, part.size, part.location).outline.schema
+    with opened_footer(part) as footer:
+        return footer.outline.schema
 
 
 def _with_text_of(model: pa.Schema | None, needs: Needs, scaler: Scaler) -> Needs:
     """CSV that was text on earlier nights stays text, even if tonight's looks like numbers."""
     texts = (f.name for f in model or () if arrays.is_text(f.type) and f.name not in scaler.scaled)
     return replace(needs, types={**needs.types, **dict.fromkeys(texts, "string")})
-
-
-def _with_keys(snapshot: Snapshot, keys: list[pa.Field]) -> Snapshot:
-    """The snapshot with the keys of the whole input, in the types that all their values give."""
-    stored = [f for f in snapshot.schema if f.name not in snapshot.folder_keys]
-    in_folders = [key for key in keys if key.name in snapshot.folder_keys]
-    return replace(
-        snapshot,
-        schema=pa.schema([*stored, *in_folders], snapshot.schema.metadata),
-        keys=tuple(key.name for key in keys),
-        folder_keys=tuple(key.name for key in in_folders),
-    )
 
 
 def _in_types_of(model: pa.Schema, snapshot: Snapshot, scaler: Scaler) -> Snapshot:

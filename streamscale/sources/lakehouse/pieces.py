@@ -1,28 +1,24 @@
 """A table's live files as a snapshot. Those that hold just the table's rows are plain Parquet."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
-from typing import NamedTuple
+from itertools import groupby
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
 from streamscale.core import kernels
-from streamscale.core.errors import InputError, SchemaError
+from streamscale.core.errors import SchemaError
 from streamscale.executors.base import Executor
-from streamscale.parquet.footer import read_footer
-from streamscale.parquet.outline import Outline
-from streamscale.parquet.structs import blaming
 from streamscale.sources.lakehouse.columns import Columns, bare, has_ids
 from streamscale.sources.lakehouse.table import Changes, Table
 from streamscale.sources.listing import InputFile
 from streamscale.sources.mark import Mark
-from streamscale.sources.parquet_files import ParquetFile, ParquetPiece, parquet_snapshot
+from streamscale.sources.parquet_files import ParquetFile, ParquetPiece, common_mark, read_footers
 from streamscale.sources.schemas import conform, unify
-from streamscale.sources.snapshot import Piece, Snapshot
+from streamscale.sources.snapshot import Piece, Shape, Snapshot
 from streamscale.storage import Location
 
 
@@ -93,31 +89,11 @@ class ProjectedPiece(Piece):
             ) from None
 
 
-def _outlines(files: list[ParquetFile]) -> list[Outline]:
-    found = []
-    for file in files:
-        with blaming(file.label):
-            found.append(read_footer(file.entry.location.read, file.entry.size, file.label).outline)
-    return found
-
-
-def _alike(files: list[ParquetFile], executor: Executor) -> list[tuple[Outline, list[ParquetFile]]]:
-    """The files in groups that store the same fields under the same ids."""
-    step = max(1, min(256, -(-len(files) // (4 * executor.slots))))
-    tasks = [files[start : start + step] for start in range(0, len(files), step)]
-    outlines = (outline for task in executor.map(_outlines, tasks, "schemas") for outline in task)
-    groups: dict[object, tuple[Outline, list[ParquetFile]]] = {}
-    for file, outline in zip(files, outlines, strict=True):
-        with blaming(file.label):
-            groups.setdefault((outline.elements, outline.schema), (outline, []))[1].append(file)
-    return list(groups.values())
-
-
-def _layout(table: Table, outline: Outline, label: str) -> tuple[Layout, bool]:
+def _layout(table: Table, shape: Shape) -> tuple[Layout, bool]:
     """Where a file holds each column, and whether it holds them all just as the table has them."""
-    columns, stored = table.columns, list(outline.schema)
+    columns, outline, stored = table.columns, shape.outline, list(shape.schema)
     if columns.by_id and not columns.names and not has_ids(stored):
-        raise SchemaError(f"{label} has no field ids, and its table has no name mapping.")
+        raise SchemaError(f"{shape.example} has no field ids, and its table has no name mapping.")
     pairs = list(zip(columns.schema, columns.sources(columns.schema, stored), strict=True))
     is_plain = outline.for_decoding is outline and all(
         wanted.name not in outline.by_name
@@ -157,57 +133,42 @@ def _projected(
             yield ProjectedPiece(piece, layout, _packed(gone), rows)
 
 
-def _schema(table: Table, plain: list[Snapshot], is_all_plain: bool) -> pa.Schema:
+def _schema(table: Table, plain: list[Shape], is_all_plain: bool) -> pa.Schema:
     """The table's columns, as its plain files spell them so that their pages can be copied."""
     fields = {f.name: pa.field(f.name, bare(f.type), f.nullable) for f in table.columns.schema}
     keys = [fields.pop(key).with_nullable(True) for key in table.keys]
     if not plain:
         return pa.schema([*fields.values(), *keys])
-    stored = unify([(one.name, one.select(fields)) for one in plain])
+    stored = unify(
+        [(s.example, pa.schema(map(s.schema.field, fields), s.schema.metadata)) for s in plain]
+    )
     columns = [
         f if is_all_plain else f.with_nullable(f.nullable or fields[f.name].nullable)
         for f in stored
     ]
-    describes_all = is_all_plain and all(
-        list(one.fields) == [*fields, *table.keys] for one in plain
-    )
+    names = ([*dict.fromkeys([*one.schema.names, *table.keys])] for one in plain)
+    describes_all = is_all_plain and all(each == [*fields, *table.keys] for each in names)
     return pa.schema([*columns, *keys], plain[0].schema.metadata if describes_all else None)
 
 
 def table_snapshot(table: Table, live: Sequence[InputFile], executor: Executor) -> Snapshot:
     """A snapshot of these files of a table."""
-    name, deleted = str(table.location), _deleted(table, live)
     files = [ParquetFile(f.entry, f.folders, str(f.entry.location)) for f in live]
-    pieces: dict[ParquetFile, list[Piece]] = {}
-    groups, plain = [], []
-    for outline, alike in _alike(files, executor):
-        layout, is_plain = _layout(table, outline, alike[0].label)
-        if not (group := parquet_snapshot(name, alike, executor, is_parquet=True)).pieces:
-            continue
-        groups.append(group)
-        if is_plain:
-            plain.append(group)
-        by_file = defaultdict(list)
-        for piece in group.pieces:
-            assert isinstance(piece, ParquetPiece)
-            by_file[piece.file].append(piece)
-        for file, stored in by_file.items():
-            place = file.entry.location
-            gone, changes = deleted.get(place, b""), table.changes.get(place, Changes())
-            as_stored = is_plain and not gone
-            pieces[file] = list(stored if as_stored else _projected(stored, layout, gone, changes))
-    if len({group.mark.scaler for group in groups}) > 1:
-        raise InputError(f"Only some files of {name} were scaled, or by different scalers.")
-    first = groups[0] if groups else Snapshot(name, pa.schema([]), [])
+    deleted, found = _deleted(table, live), read_footers(str(table.location), files, executor)
+    layouts = {key: _layout(table, shape) for key, shape in found.shapes.items()}
+    plain = {key: shape for key, shape in found.shapes.items() if layouts[key][1]}
+    pieces: list[Piece] = []
+    for file, [*stored] in groupby(cast(list[ParquetPiece], found.pieces), lambda p: p.file):
+        (layout, is_plain), place = layouts[stored[0].shape], file.entry.location
+        gone, changes = deleted.get(place, b""), table.changes.get(place, Changes())
+        pieces += stored if is_plain and not gone else _projected(stored, layout, gone, changes)
     return replace(
-        first,
-        schema=_schema(table, plain, len(plain) == len(groups)),
-        pieces=[piece for file in files for piece in pieces.get(file, ())],
+        found,
+        schema=_schema(table, list(plain.values()), len(plain) == len(layouts)),
+        pieces=pieces,
         keys=table.keys,
         folder_keys=table.keys,
-        mark=reduce(Mark.after, (group.mark.splits for group in groups), first.mark),
-        digests=tuple(digest for group in groups for digest in group.digests),
-        is_parquet=True,
-        shapes={key: shape for group in plain for key, shape in group.shapes.items()},
+        mark=common_mark(list(found.shapes.values())) if layouts else Mark(),
+        shapes=plain,
         tables=(table.record,),
     )
