@@ -111,7 +111,7 @@ class ClusterExecutor(Executor):
         self._processes: list[SpawnedWorker] = []  # of --scheduler local
         self._job = os.urandom(4).hex()
         self._submitted = 0
-        budget = None if running.memory is None else int(running.memory)
+        budget = running.budget
         try:
             self.client = running.client or self._connect(running, budget, task_bytes)
             with self._reaching_scheduler():

@@ -194,6 +194,11 @@ class RunOptions(Options):
             self._set("memory", int(float(size[1]) * unit))
         super().__post_init__()
 
+    @property
+    def budget(self) -> int | None:
+        """`memory`, in bytes."""
+        return None if self.memory is None else int(self.memory)
+
 
 class PublishOptions(Options):
     """What becomes of an earlier job's output."""

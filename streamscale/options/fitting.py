@@ -1,15 +1,18 @@
 """The options of a fit."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, TypedDict
 
+from streamscale.core.spelling import flag
 from streamscale.options.base import Options, as_names, matches, require
 from streamscale.options.declaration import Help
-from streamscale.options.encoding import check_encoding
 from streamscale.options.methods import METHODS
 
 ENCODINGS = ("ordinal", "onehot", "hash", "frequency", "calendar", "none")
+MOST_BUCKETS = 1 << 24
+_WITH_LEVELS = ("ordinal", "onehot", "frequency")
+_APPLIES = {"min_count": _WITH_LEVELS, "max_categories": _WITH_LEVELS, "buckets": ("hash",)}
 
 
 class FitOptions(Options):
@@ -64,19 +67,22 @@ class FitOptions(Options):
     )
 
     def __post_init__(self) -> None:
-        if isinstance(given := self.method, Mapping):
-            self._set("method", [f"{pattern}={method}" for pattern, method in given.items()])
-        if isinstance(given := self.encode, Mapping):
-            self._set("encode", [f"{pattern}={method}" for pattern, method in given.items()])
+        for name in ("method", "encode", "fill"):
+            if isinstance(given := getattr(self, name), Mapping):
+                self._set(name, [f"{pattern}={value}" for pattern, value in given.items()])
         fill = _checked_fill(self.fill)
         self._set("fill", None)
         super().__post_init__()
         self._set("fill", fill)
-        check_encoding(self, ENCODINGS)
-        for _, method in self.rules:
-            require(method in METHODS, f"There is no method {method!r}. Use {', '.join(METHODS)}.")
-        defaults = {method for pattern, method in self.rules if not pattern}
-        require(len(defaults) < 2, "Give one default --method, and others as COLUMN=METHOD.")
+        _check_rules("--encode", self.encode_rules, ENCODINGS, "--encode has no method")
+        _check_rules("--method", self.rules, METHODS, "There is no method")
+        for name, methods in _APPLIES.items():
+            is_used = any(method in methods for _, method in self.encode_rules)
+            message = f"{flag(name)} applies only with --encode {' or '.join(methods)}."
+            require(is_used or getattr(self, name) is None, message)
+        require(
+            (self.buckets or 0) <= MOST_BUCKETS, f"--buckets must be {MOST_BUCKETS:,} or fewer."
+        )
         if self.range is not None:
             self._set("range", tuple(map(float, self.range)))
             valid = len(self.range) == 2 and 0 < self.range[1] - self.range[0] < math.inf
@@ -98,6 +104,14 @@ class FitOptions(Options):
         """(column pattern, value), where --fill names columns."""
         return _rules(self.fill) if isinstance(self.fill, tuple) else []
 
+    @property
+    def encode_rules(self) -> list[tuple[str, str]]:
+        return _rules(self.encode)
+
+    def named_encoding(self, column: str) -> str | None:
+        """The method that --encode COLUMN=METHOD gives a column."""
+        return _ruling([rule for rule in self.encode_rules if rule[0]], column)
+
     def method_of(self, column: str) -> str:
         return _ruling(self.rules, column) or "standard"
 
@@ -110,6 +124,15 @@ class FitOptions(Options):
 
 def _rules(texts: Iterable[str]) -> list[tuple[str, str]]:
     return [(text.rpartition("=")[0], text.rpartition("=")[2]) for text in texts]
+
+
+def _check_rules(
+    option: str, rules: list[tuple[str, str]], known: Collection[str], unknown: str
+) -> None:
+    for _, method in rules:
+        require(method in known, f"{unknown} {method!r}. Use {', '.join(known)}.")
+    defaults = {method for pattern, method in rules if not pattern}
+    require(len(defaults) < 2, f"Give one default {option}, and others as COLUMN=METHOD.")
 
 
 def _ruling(rules: list[tuple[str, str]], column: str) -> str | None:
@@ -132,8 +155,6 @@ def _fill_value(text: str) -> str | float:
 
 def _checked_fill(given: object) -> tuple[str, ...] | str | float | None:
     """In one spelling, so that `merge` sees that 0 and 0.0 are alike."""
-    if isinstance(given, Mapping):
-        given = [f"{pattern}={value}" for pattern, value in given.items()]
     texts = as_names(given) if isinstance(given, Iterable) else [str(given)] * (given is not None)
     rules = [(pattern, _fill_value(value)) for pattern, value in _rules(texts)]
     if any(pattern for pattern, _ in rules):

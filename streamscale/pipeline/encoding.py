@@ -12,7 +12,6 @@ from streamscale.core.distinct import is_flat
 from streamscale.core.errors import UsageError, listing, suggestion, warn
 from streamscale.executors.base import Executor
 from streamscale.options import ColumnSelection, FitOptions, matches
-from streamscale.options.encoding import encode_rules, rule_for
 from streamscale.sources.annotations import EXTENSION
 from streamscale.sources.frames import pandas_extras
 from streamscale.sources.selection import UNNAMED
@@ -36,7 +35,7 @@ class Encoded(NamedTuple):
 
 def import_encoders(options: FitOptions) -> None:
     """Before a job forks its workers, each of which would otherwise import them again."""
-    if methods := {method for _, method in encode_rules(options)} - {"none"}:
+    if methods := {method for _, method in options.encode_rules} - {"none"}:
         import streamscale.parquet.recode
         import streamscale.statistics.level_survey  # noqa: F401
 
@@ -72,7 +71,7 @@ def _named_methods(
     snapshot: Snapshot, excluded: set[str], options: FitOptions, reserved: dict[str, str]
 ) -> dict[str, str]:
     """The columns that COL=METHOD takes. A glob passes over the target and the split key."""
-    patterns = {pattern: method for pattern, method in encode_rules(options) if pattern}
+    patterns = {pattern: method for pattern, method in options.encode_rules if pattern}
     for name in patterns.keys() & reserved.keys():
         if reserved[name] != "split key" and patterns[name] != "none":
             raise UsageError(f"--encode cannot take {name!r}, which is the {reserved[name]}.")
@@ -85,7 +84,7 @@ def _named_methods(
                 f"--encode {pattern}={method} matches no column that can be encoded. "
                 f"{suggestion(pattern, free)}"
             )
-    return {name: rule for name in free if (rule := rule_for(options, name))}
+    return {name: rule for name in free if (rule := options.named_encoding(name))}
 
 
 def _default_columns(snapshot: Snapshot, method: str, wanted_columns: ColumnSelection) -> list[str]:
@@ -168,7 +167,7 @@ def fit_encoders(
     excluded = {name for name in snapshot.fields if matches(name, wanted_columns.exclude)}
     named = _named_methods(snapshot, excluded, options, reserved)
     methods = {}
-    for default in {method for pattern, method in encode_rules(options) if not pattern} - {"none"}:
+    for default in {method for pattern, method in options.encode_rules if not pattern} - {"none"}:
         taken = _default_columns(snapshot, default, wanted_columns)
         methods = {name: default for name in taken if name not in excluded and name not in reserved}
     methods |= named

@@ -137,7 +137,7 @@ class Job:
             return ClusterExecutor(running, task_bytes)
         # Footers are quick to read, and tell the whole amount. Other input takes long to open.
         if not self.sources or any(s.has_csv or not s.listing for s in self.sources):
-            resources.refuse_budget(self._budget, self._usual)
+            resources.refuse_budget(running.budget, self._usual)
         entries = [file.entry for source in self.sources for file in source.files]
         places = [*(entry.location for entry in entries), self.target and self.target.location]
         stores = {place.store for place in (*places, self._scratch_root) if place and place.store}
@@ -153,19 +153,17 @@ class Job:
         if pays and not forks:
             self._worker = Demand(task=resources.INTERPRETER_BYTES)
         wanted = running.workers or resources.available_cores()
-        slots = resources.fitting_slots(wanted, self._budget, self._usual + self._worker)
+        slots = resources.fitting_slots(wanted, running.budget, self._usual + self._worker)
         return LocalExecutor(slots, pays and slots > 1, forks)
-
-    @property
-    def _budget(self) -> int | None:
-        return None if self.running.memory is None else int(self.running.memory)
 
     def require(self, extra: Demand) -> None:
         """Make room for more than the usual: run fewer tasks at once, or refuse the budget."""
-        resources.refuse_budget(self._budget, self._usual + extra)
-        if self._budget or self.executor.is_local:  # a cluster's memory is not this machine's
+        resources.refuse_budget(self.running.budget, self._usual + extra)
+        if (
+            self.running.budget or self.executor.is_local
+        ):  # a cluster's memory is not this machine's
             total, slots = self._usual + self._worker + extra, self.executor.slots
-            self.executor.limit(resources.fitting_slots(slots, self._budget, total))
+            self.executor.limit(resources.fitting_slots(slots, self.running.budget, total))
 
     @property
     def _scratch_root(self) -> Location:
