@@ -32,53 +32,39 @@ def exclusive(work: Location, out: Location) -> Iterator[Callable[[], None]]:
     Gives a function that raises if the lock was lost, and so may be another job's by now.
     """
     with ExitStack() as held:
-        verify = None
-        if work.store is None:
-            with suppress(_NoFileLocks, IsADirectoryError):  # a folder holds leases
-                verify = held.enter_context(_file_lock(work, out))
+        verify = None if work.store else _file_lock(work, out, held)
         yield verify or held.enter_context(lease(work, out))
 
 
-class _NoFileLocks(Exception):
-    """The system, or this file system, has no `flock`."""
+def _file_lock(work: Location, out: Location, held: ExitStack) -> Callable[[], None] | None:
+    """Take a `flock`, which the system releases however its job dies. None if there are none."""
+    if sys.platform == "win32":
+        return None
+    try:
+        import fcntl
 
+        work.make_folder()
+        file = held.enter_context(open(work / LOCK, "a"))  # noqa: SIM115
+    except (ImportError, IsADirectoryError):  # a folder holds leases
+        return None
 
-def _flock() -> Callable[[int], None]:
-    if sys.platform != "win32":
-        with suppress(ImportError):
-            import fcntl
+    def verify(refusal: Callable[[Location], OutputError] = _lost) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(work / LOCK)):
+                return
+        raise refusal(out)
 
-            return lambda descriptor: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    raise _NoFileLocks
-
-
-@contextmanager
-def _file_lock(work: Location, out: Location) -> Iterator[Callable[[], None]]:
-    """Hold a `flock`, which the system releases however its job dies."""
-    lock = _flock()
-    work.make_folder()
-    with open(work / LOCK, "a") as file:
-
-        def is_ours() -> bool:
-            with suppress(FileNotFoundError):
-                return os.path.samestat(os.fstat(file.fileno()), os.stat(work / LOCK))
-            return False
-
-        def verify() -> None:
-            if not is_ours():
-                raise _lost(out)
-
-        try:
-            lock(file.fileno())
-        except BlockingIOError:
-            raise _busy(out) from None
-        except OSError:  # ENOLCK on NFS without its lock service, ENOSYS on Lustre
-            with suppress(OSError):
-                os.unlink(work / LOCK)
-            raise _NoFileLocks from None
-        if not is_ours():  # the job before us removed the file between our opening and locking it
-            raise _busy(out)
-        yield verify
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise _busy(out) from None
+    except OSError:  # ENOLCK on NFS without its lock service, ENOSYS on Lustre
+        file.close()
+        with suppress(OSError):
+            os.unlink(work / LOCK)
+        return None
+    verify(_busy)  # the job before us may have removed the file between our opening and locking it
+    return verify
 
 
 @contextmanager

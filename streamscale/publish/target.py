@@ -80,16 +80,14 @@ def refuse_overlap(
     out: Location, listings: Iterable[Listing], documents: Iterable[Location]
 ) -> None:
     """Output must not be, hold or lie inside what the job reads, by any link."""
-    exists = out.stat() is not None
+    exists, files = out.stat() is not None, list(documents)
     for listing in listings:
         for folder in listing.folders:
             if _holds(folder.resolved(), out):
                 raise OutputError(f"{out} is or lies inside the input {folder}. Write elsewhere.")
-        for place in [file.entry.location for file in listing.files] if exists else ():
-            if _holds(out, place) or _holds(out, place.resolved()):
-                raise OutputError(f"{out} is or holds the input {place}. Write elsewhere.")
-    for place in documents:
-        if _holds(out, place.resolved()):
+        files += [file.entry.location for file in listing.files if exists]
+    for place in files:
+        if _holds(out, place) or _holds(out, place.resolved()):
             raise OutputError(f"{out} is or holds the input {place}. Write elsewhere.")
 
 

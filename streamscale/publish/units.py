@@ -101,11 +101,14 @@ class Output:
             elif name == SUCCESS:
                 self.markers.add(folders)
             elif not is_hidden(entry.location, self.location):
-                raise OutputError(
-                    f"{self.location} is no output of `transform` (it holds "
-                    f"{entry.location.below(self.location)}), so it cannot be updated. Move that "
-                    "away, or write elsewhere."
-                )
+                raise self._foreign(entry)
+
+    def _foreign(self, file: Entry) -> OutputError:
+        return OutputError(
+            f"{self.location} is no output of `transform` (it holds "
+            f"{file.location.below(self.location)}), so it cannot be updated. Move that away, or "
+            "write elsewhere."
+        )
 
     @property
     def parts(self) -> list[Entry]:
@@ -129,14 +132,10 @@ class Output:
                 return mark
         except InputError as error:
             raise OutputError(f"{error} Remove that file's folder, and update again.") from None
-        raise OutputError(
-            f"{self.location} is no output of `transform` (it holds "
-            f"{part.location.below(self.location)}), so it cannot be updated. Write elsewhere."
-        )
+        raise self._foreign(part)
 
 
-@dataclass
-class Plan:
+class Plan(NamedTuple):
     """What an update does."""
 
     write: list[Unit]

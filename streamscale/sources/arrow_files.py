@@ -67,6 +67,4 @@ def convert(compression: str | None, task: tuple[ParquetFile, str, Location]) ->
             raise InputError(
                 f"{file.label} cannot be read as {FORMAT_NAMES[kind]}: {reason}."
             ) from None
-    entry = target.stat()
-    assert entry is not None
-    return file._replace(entry=entry)
+    return file._replace(entry=target.entry())

@@ -50,6 +50,4 @@ def plain_copy(
             if error.errno:
                 raise
             raise InputError(f"{label} is damaged or cut short ({error}).") from None
-    copy = target.stat()
-    assert copy is not None
-    return copy
+    return target.entry()

@@ -145,9 +145,7 @@ class Source:
         check_names(stream.schema.names, frames.FRAME)
         with spool.writer() as file:
             write_batches(file, unmarked(stream.schema), stream, needs.compression)
-        entry = spool.stat()
-        assert entry is not None
-        files, mark = [ParquetFile(entry, "", frames.FRAME)], frames.mark_in(stream.schema)
+        files, mark = [ParquetFile(spool.entry(), "", frames.FRAME)], frames.mark_in(stream.schema)
         return replace(parquet_snapshot(frames.FRAME, files, executor, False), mark=mark)
 
 

@@ -119,33 +119,36 @@ class Location:
     def _file(self) -> "LocalFile | RemoteFile":
         return self._remote if self.store else LocalFile(self.path)
 
-    def _access(self, verb: str) -> "_Access":
-        return _Access(self, verb)
-
     def stat(self) -> Entry | None:
-        with self._access("read"):
+        with _Access(self, "read"):
             status = self._file.stat()
         return Entry(self, *status) if status else None
 
+    def entry(self) -> Entry:
+        """The entry of a file that this job has just written."""
+        if (entry := self.stat()) is None:
+            raise StorageError(f"{self} was removed while the job ran. Run the job again.")
+        return entry
+
     def stamp(self) -> Stamp | None:
         """The file's stamp, or None if there is no such file."""
-        with self._access("read"), suppress(FileNotFoundError):
+        with _Access(self, "read"), suppress(FileNotFoundError):
             return self._file.stamp()
         return None
 
     def names(self) -> list[str]:
         """What lies directly in this folder; nothing, if it is no folder."""
-        with self._access("list"), suppress(FileNotFoundError, NotADirectoryError):
+        with _Access(self, "list"), suppress(FileNotFoundError, NotADirectoryError):
             return self._file.names()
         return []
 
     def walk(self) -> list[Entry]:
         """Every file below this folder. A broken link is listed too, with size -1."""
-        with self._access("list"):
+        with _Access(self, "list"):
             return [Entry(self / name, *status) for name, status in self._file.walk()]
 
     def read(self, start: int, length: int) -> bytes:
-        with self._access("read"):
+        with _Access(self, "read"):
             return self._file.read(start, length)
 
     def read_all(self) -> bytes:
@@ -154,7 +157,7 @@ class Location:
 
     @contextmanager
     def reader(self) -> Iterator[BinaryIO]:
-        with self._access("read"):
+        with _Access(self, "read"):
             stream = self._file.open()
         with stream:
             yield (
@@ -174,7 +177,7 @@ class Location:
         with temporary_file() as path:
             with open(path, "r+b") as copy:
                 copy.truncate(size)
-                with self._access("read"):
+                with _Access(self, "read"):
                     self._remote.fetch(copy, size, spans)
             yield _for_pyarrow(path)
 
@@ -187,13 +190,13 @@ class Location:
         """
         if self.store is None:
             folder = drafts if drafts and not drafts.store else self.parent
-            with self._access("write"), LocalFile(self.path).writer(folder.path) as file:
+            with _Access(self, "write"), LocalFile(self.path).writer(folder.path) as file:
                 yield file
             return
         with temporary_file() as draft:
-            with Location.of(draft)._access("write"), open_for_writing(draft) as file:
+            with _Access(Location.of(draft), "write"), open_for_writing(draft) as file:
                 yield file
-            with self._access("write"):
+            with _Access(self, "write"):
                 if drafts is None and os.path.getsize(draft) and self._remote.stat():
                     self._remote.replace_with(draft)
                 else:
@@ -205,22 +208,22 @@ class Location:
 
     def copy_to(self, target: "Location", size: int) -> None:
         """Copy an object of `size` bytes within its store, without fetching it."""
-        with target._access("write"):
+        with _Access(target, "write"):
             self._remote.copy_to(target.path, size)
 
     def abort_uploads(self) -> None:
         """End the uploads to here, or to below here, that a killed process left open."""
         if self.store:
-            with self._access("clear"):
+            with _Access(self, "clear"):
                 self._remote.abort_uploads()
 
     def make_folder(self) -> None:
-        with self._access("create"):
+        with _Access(self, "create"):
             self._file.make_folder()
 
     def delete(self) -> None:
         """Remove a file or a whole folder, if it is there."""
-        with self._access("delete"):
+        with _Access(self, "delete"):
             self._file.delete()
 
 
@@ -271,7 +274,7 @@ class _Download(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with self._location._access("read"):
+        with _Access(self._location, "read"):
             return self._stream.readinto(buffer)
 
     def readall(self) -> bytes:
