@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamscale.core import arrays
+from streamscale.core.distinct import Distinct
 from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.options import SplitOptions
 from streamscale.parquet import int96
@@ -28,16 +29,11 @@ def distinct_hashes(keys: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.n
 
     `kind` is the column's type in the snapshot.
     """
-    keys = keys.cast(pa.binary()) if keys.type in (pa.string_view(), pa.binary_view()) else keys
     keys = keys.dictionary_decode() if pa.types.is_dictionary(keys.type) else keys
-    keys = getattr(keys, "storage", keys)
     if _is_int96(keys, kind):
         keys = spelled_times(int96.as_text(keys, "ns"))
-    try:
-        encoded = keys.dictionary_encode()  # so that each key is spelled once
-    except pa.ArrowNotImplementedError:
-        encoded = spelled(keys).dictionary_encode()
-    distinct = spelled(encoded.dictionary)
+    entries, rows = Distinct.of(keys)
+    distinct = spelled(entries)
     starts, content = arrays.string_bytes(distinct)
     places = np.arange(starts[0], starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
     terms = mixed(
@@ -46,11 +42,7 @@ def distinct_hashes(keys: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.n
     sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])[starts - starts[0]]
     missing = np.uint64(1)
     hashes = np.where(arrays.validity(distinct), np.diff(sums), missing)
-    places = arrays.slots(encoded.indices).astype(np.intp)
-    if encoded.null_count:
-        places[~arrays.validity(encoded.indices)] = len(hashes)
-        hashes = np.append(hashes, missing)
-    return hashes, places
+    return np.append(hashes, missing) if keys.null_count else hashes, rows
 
 
 @dataclass(frozen=True)

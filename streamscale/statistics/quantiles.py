@@ -117,6 +117,18 @@ class Sketch(NamedTuple):
         return np.diff((self.through[:-1] + self.below[1:]) / 2, prepend=0, append=self.rows)
 
 
+def ks_distance(one: Sketch, other: Sketch) -> float:
+    """The largest gap between two cumulative distributions."""
+    values = np.concatenate([one.values, other.values])
+
+    def cumulative(sketch: Sketch) -> np.ndarray:
+        at = sketch.values.searchsorted(values, "right")
+        least, most = np.append(0, sketch.through)[at], np.append(sketch.below, sketch.rows)[at]
+        return (least + most) / (2 * sketch.rows)
+
+    return float(np.abs(cumulative(one) - cumulative(other)).max())
+
+
 def interim_error(rows: int, total_rows: int) -> float:
     """A fraction of the budget that grows with the rows covered, so that each merge can thin."""
     level, levels = (1 + np.log2(max(count / 2**18, 1)) / 4 for count in (rows, total_rows))

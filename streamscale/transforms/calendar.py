@@ -15,7 +15,7 @@ from streamscale.options import FitOptions
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally
 from streamscale.transforms.base import FitData
-from streamscale.transforms.encoder import MISSING, Column, Encoder, Namer
+from streamscale.transforms.encoder import MISSING, Column, Encoder, Namer, counts_by_code
 
 _LEVELS = {
     "month": "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(),  # noqa: SIM905
@@ -131,11 +131,7 @@ class Calendar(Encoder):
     def from_counts(
         cls, column: Column, options: FitOptions, rows: int, tallies: Iterator[LevelTally]
     ) -> Self:
-        counts = np.zeros(_PARTS.shape[1], np.int64)
-        for keys, found in tallies:
-            counts[arrays.slots(keys)] += found
-        counts[MISSING] = rows - counts.sum()
-        cube = counts.reshape(_SHAPE)
+        cube = counts_by_code(_PARTS.shape[1], rows, tallies).reshape(_SHAPE)
         by_part = np.concatenate([cube.sum((1, 2)), cube.sum((0, 2)), cube.sum((0, 1))])
         return cls(column.name, "calendar", *column[1:], (), by_part)
 

@@ -1,10 +1,9 @@
-"""Compares distributions: of numbers by their sketches, and of categories by their counts."""
+"""Compares the counts of encoded columns' levels with those in training."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,27 +12,14 @@ from streamscale.core import arrays
 from streamscale.engine.scan import plan_scan, scan_rows
 from streamscale.executors.base import Executor
 from streamscale.sources.snapshot import Snapshot
-from streamscale.statistics.levels import LevelTally
-from streamscale.statistics.quantiles import Sketch
-
-if TYPE_CHECKING:
-    from streamscale.transforms.encoder import Encoder
+from streamscale.statistics.level_survey import LevelReducer, survey_levels
+from streamscale.transforms.encoder import MISSING, OTHER, Encoder, counts_by_code
+from streamscale.transforms.fitted import Fitted
+from streamscale.transforms.vocabulary import Vocabulary
 
 Counts = dict[str, np.ndarray]  # for each feature, the rows of each code
 _BINS = 100  # rarer levels share a bin, or chance alone would give many levels a large index
 _LEAST_SHARE = 1e-4  # stands in for an empty bin, whose logarithm is infinite
-
-
-def ks_distance(one: Sketch, other: Sketch) -> float:
-    """The largest gap between two cumulative distributions."""
-    values = np.concatenate([one.values, other.values])
-
-    def cumulative(sketch: Sketch) -> np.ndarray:
-        at = sketch.values.searchsorted(values, "right")
-        least, most = np.append(0, sketch.through)[at], np.append(sketch.below, sketch.rows)[at]
-        return (least + most) / (2 * sketch.rows)
-
-    return float(np.abs(cumulative(one) - cumulative(other)).max())
 
 
 def unseen_share(old: np.ndarray, new: np.ndarray, other: int | None) -> float:
@@ -60,7 +46,7 @@ def stability_index(old: np.ndarray, new: np.ndarray, other: int | None) -> floa
 
 @dataclass(frozen=True)
 class _CodeCounter:
-    encoders: Sequence["Encoder"]
+    encoders: Sequence[Encoder]
     is_scaled: bool
 
     def chunk(self, batches: Iterator[pa.RecordBatch], /) -> Counts:
@@ -68,7 +54,7 @@ class _CodeCounter:
         for batch in batches:
             for t in self.encoders:
                 columns = [batch.column(name) for name in t.feature_sources(self.is_scaled)]
-                if has_codes(t):
+                if _has_codes(t):
                     codes = t.feature_values(columns, self.is_scaled, Counter())
                 else:
                     codes = [t.codes(columns[0], Counter())]
@@ -80,25 +66,17 @@ class _CodeCounter:
         return {feature: counts + second[feature] for feature, counts in first.items()}
 
 
-def has_codes(encoder: "Encoder") -> bool:
+def _has_codes(encoder: Encoder) -> bool:
     """Whether its outputs say which level a row had. A frequency does not."""
     return encoder.describe_features()[0].cardinality is not None
 
 
-def _entry_codes(encoder: "Encoder", entries: pa.Array) -> pa.Array:
+def _entry_codes(encoder: Encoder, entries: pa.Array) -> pa.Array:
     return arrays.from_numpy(encoder.entry_codes(entries))
 
 
-def _by_code(size: int, rows: int, tallies: Iterator[LevelTally]) -> np.ndarray:
-    counts = np.zeros(size, np.int64)
-    for codes, found in tallies:
-        counts[arrays.slots(codes)] += found
-    counts[0] += rows - counts.sum()  # the nulls
-    return counts
-
-
-def count_codes(
-    snapshot: Snapshot, encoders: Sequence["Encoder"], is_scaled: bool, executor: Executor
+def _count_codes(
+    snapshot: Snapshot, encoders: Sequence[Encoder], is_scaled: bool, executor: Executor
 ) -> Counts:
     fields = {
         column.name: column.with_type(t.read_type(column.name, column.type, snapshot.name))
@@ -108,12 +86,25 @@ def count_codes(
     if is_scaled or any(len(t.features) > 1 for t in encoders):
         plan = plan_scan(snapshot, pa.schema(fields.values()), executor.slots, by_rows=True)
         return scan_rows(plan, _CodeCounter(encoders, is_scaled), executor, "levels")
-    from streamscale.statistics.level_survey import LevelReducer, survey_levels
-
     # Raw text is counted from its dictionary pages.
     reducers = {
-        t.name: LevelReducer(partial(_entry_codes, t), partial(_by_code, len(t.counts)))
+        t.name: LevelReducer(partial(_entry_codes, t), partial(counts_by_code, len(t.counts)))
         for t in encoders
     }
     found = survey_levels(snapshot, reducers, executor)
     return {t.features[0]: found[t.name] for t in encoders}
+
+
+def level_drift(
+    snapshot: Snapshot, scaler: Fitted, is_scaled: bool, executor: Executor
+) -> Iterator[tuple[str, float, float, float]]:
+    """Each coded feature, with its added fraction of missing, its unseen share and its index."""
+    encoders = [t for t in scaler.transforms if isinstance(t, Encoder)]
+    encoders = [t for t in encoders if _has_codes(t) or not is_scaled]
+    counts = _count_codes(snapshot, encoders, is_scaled, executor) if encoders else {}
+    for t in encoders:
+        other = OTHER if isinstance(t, Vocabulary) else None
+        for feature in t.features:
+            old, new = t.level_counts(feature), counts[feature]
+            missing = float(new[MISSING] / new.sum() - old[MISSING] / old.sum())
+            yield feature, missing, unseen_share(old, new, other), stability_index(old, new, other)

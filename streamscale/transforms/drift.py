@@ -11,6 +11,7 @@ from streamscale.engine.scan import Folded
 from streamscale.executors.base import Executor
 from streamscale.options import require
 from streamscale.sources.snapshot import Snapshot
+from streamscale.statistics.quantiles import ks_distance
 from streamscale.statistics.summary import Summary
 from streamscale.statistics.survey import Summarizer, reduce_columns
 from streamscale.storage.documents import known_keys
@@ -142,9 +143,12 @@ def measure_drift(
         name: _number_drift(scaler, name, summaries[name], found.rows, name in constant)
         for name in names
     }
-    if found.rows and len(scaler.value_maps) < len(scaler.transforms):
-        for name, one in _level_drift(snapshot, scaler, is_scaled, executor).items():
-            columns[name] = replace(columns.get(name, one), unseen=one.unseen, psi=one.psi)
+    if found.rows and scaler.encoders:
+        from streamscale.transforms.distributions import level_drift
+
+        for name, missing, unseen, psi in level_drift(snapshot, scaler, is_scaled, executor):
+            as_number = columns.get(name, ColumnDrift(None, None, None, missing))
+            columns[name] = replace(as_number, unseen=unseen, psi=psi)
     return Drift(found.rows, columns)
 
 
@@ -186,33 +190,5 @@ def _number_drift(
     spread = min(new_std / old_std, 1e300) if old_std and new_std is not None else None
     ks = None
     if trained.sketch and found.sketch and old.count:
-        from streamscale.transforms.distributions import ks_distance
-
         ks = ks_distance(trained.sketch, found.sketch)
     return ColumnDrift(shift, spread, found.outside / new.count, missing, ks)
-
-
-def _level_drift(
-    snapshot: Snapshot, scaler: Scaler, is_scaled: bool, executor: Executor
-) -> dict[str, ColumnDrift]:
-    from streamscale.transforms.distributions import (
-        count_codes,
-        has_codes,
-        stability_index,
-        unseen_share,
-    )
-    from streamscale.transforms.encoder import MISSING, OTHER, Encoder
-    from streamscale.transforms.vocabulary import Vocabulary
-
-    encoders = [t for t in scaler.transforms if isinstance(t, Encoder)]
-    encoders = [t for t in encoders if has_codes(t) or not is_scaled]
-    counts = count_codes(snapshot, encoders, is_scaled, executor) if encoders else {}
-    found = {}
-    for t in encoders:
-        other = OTHER if isinstance(t, Vocabulary) else None
-        for feature in t.features:
-            old, new = t.level_counts(feature), counts[feature]
-            missing = float(new[MISSING] / new.sum() - old[MISSING] / old.sum())
-            unseen, psi = unseen_share(old, new, other), stability_index(old, new, other)
-            found[feature] = ColumnDrift(None, None, None, missing, None, unseen, psi)
-    return found

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -261,6 +261,15 @@ class Encoder(Transform):
     def __getstate__(self) -> dict[str, Any]:
         """Without the lookup tables, which each worker makes as it needs them."""
         return {name: getattr(self, name) for name in self.__match_args__}
+
+
+def counts_by_code(size: int, rows: int, tallies: Iterable[LevelTally]) -> np.ndarray:
+    """The rows of each code, from tallies whose keys are codes. All other rows are missing."""
+    counts = np.zeros(size, np.int64)
+    for codes, found in tallies:
+        np.add.at(counts, arrays.slots(codes), found)
+    counts[MISSING] += rows - counts.sum()
+    return counts
 
 
 def as_numbers(output: pa.Array) -> pa.Array:

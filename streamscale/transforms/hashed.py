@@ -10,7 +10,7 @@ from streamscale.core import arrays
 from streamscale.options import FitOptions
 from streamscale.sources.identity import spelled
 from streamscale.statistics.levels import LevelTally, checksums
-from streamscale.transforms.encoder import MISSING, Column, Encoder
+from streamscale.transforms.encoder import MISSING, Column, Encoder, counts_by_code
 
 BUCKETS = 1 << 16
 
@@ -32,12 +32,11 @@ class Hashed(Encoder):
         cls, column: Column, options: FitOptions, rows: int, tallies: Iterator[LevelTally]
     ) -> Self:
         """The tallies hold codes or, where it mattered how many they are, the levels."""
-        buckets = options.buckets or BUCKETS
-        counts = np.zeros(buckets + 1, np.int64)
-        for keys, found in tallies:
-            codes = _hashed(keys, buckets) if keys.type == pa.binary() else arrays.slots(keys)
-            np.add.at(counts, codes, found)
-        counts[MISSING] = rows - counts.sum()
+        coded = (
+            t._replace(keys=cls.keys(column, options, t.keys)) if t.keys.type == pa.binary() else t
+            for t in tallies
+        )
+        counts = counts_by_code((options.buckets or BUCKETS) + 1, rows, coded)
         return cls(column.name, "hash", *column[1:], (), counts)
 
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
