@@ -4,9 +4,9 @@ Our tasks fill the cores already, and BLAS rounds differently on different numbe
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,38 +17,45 @@ _libraries = cache(ThreadpoolController)  # slow to look for
 
 
 def _one_thread() -> Any:
-    return _libraries().limit(limits=1, user_api="blas")
+    """Spares those that are limited already: after a fork, any setting starts threads that spin."""
+    found = _libraries().select(user_api="blas").info()
+    files = [library["filepath"] for library in found if library["num_threads"] != 1]
+    return _libraries().select(filepath=files).limit(limits=1)
+
+
+def _on_own_thread(work: Callable[[], Any]) -> Any:
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
 
 
 class _SharedLimit:
-    """OpenBLAS has one setting for the process, which only the thread that set it may undo.
+    """OpenBLAS has one setting for the process, which belongs to the thread that set it.
 
-    Tasks come and go in any order, so a thread of its own holds the limit while any task runs.
+    Tasks come and go in any order, so it is set by a thread that ends at once. Workers that are
+    forked meanwhile inherit the limit.
     """
 
     def __init__(self) -> None:
-        self._lock, self._users, self._held = threading.Lock(), 0, ExitStack()
+        self._lock, self._users = threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                holder, limit = self._held.enter_context(ThreadPoolExecutor(1)), ExitStack()
-                self._held.callback(holder.submit, limit.close)
-                holder.submit(lambda: limit.enter_context(_one_thread())).result()
+                self._limit = _on_own_thread(_one_thread)
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._held.close()
+                _on_own_thread(self._limit.restore_original_limits)
 
 
-_shared_limit = _SharedLimit()
+blas_limit = _SharedLimit()
 
 
 @contextmanager
 def arithmetic() -> Iterator[None]:
     # Other BLAS builds keep the setting for each thread. Divergence is noticed in J.
-    with _shared_limit, _one_thread(), np.errstate(all="ignore"):
+    with blas_limit, _one_thread(), np.errstate(all="ignore"):
         yield

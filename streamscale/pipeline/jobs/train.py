@@ -28,6 +28,7 @@ from streamscale.sources.snapshot import Snapshot
 from streamscale.sources.source import Data, Source, refuse_leak
 from streamscale.storage import documents
 from streamscale.storage.documents import Address
+from streamscale.training.arithmetic import blas_limit
 from streamscale.training.model import Model
 from streamscale.training.problem import Problem
 from streamscale.training.rates import LEAST_STEPS, Sweep, default_rates, try_rates
@@ -100,7 +101,8 @@ def train(
         publishing = replace(publishing, overwrite=False)
     identity = given and (given.fingerprint, [*given.columns, *given.cardinalities])
     recipe = ("train", target, identity, claim, settings.selection, settings.fitting, training)
-    with Job(sources, reading, running, to, publishing, recipe, inputs.documents, True) as job:
+    job = Job(sources, reading, running, to, publishing, recipe, inputs.documents, True)
+    with blas_limit, job:
         snapshot, fitted = inputs.open(job, training)
         needs = model_needs(fitted.numeric_inputs, target, training.loss, fitted.input_types)
         held_out = [job.open(source, needs) for source in sources[1:]]
