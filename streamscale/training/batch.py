@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from streamscale.core import arrays
 
@@ -44,22 +45,17 @@ class Layout:
     def fits_float32(self) -> bool:
         return max(self.cardinalities, default=0) <= 1 << 24
 
-    def cut(self, matrix: np.ndarray) -> list[np.ndarray]:
-        """In parts whose scores take little memory, however many labels there are."""
-        step = max(_SCORES // self.outputs, 1)
-        return [matrix[:, start : start + step] for start in range(0, matrix.shape[1], step)]
-
     def arranged(self, theta: np.ndarray, dtype: np.dtype) -> "Weights":
         """θ, which may have a row for each of several models, laid out for scoring."""
         table = theta.reshape(-1, self.width)
-        coded = [
-            n for n in range(len(table)) if self.cardinalities and table[n, self.dense :].any()
-        ]
-        # NumPy has quick loops for picking 4, 8, 16 or 32 bytes at a time.
-        room = len(coded) if len(coded) > 8 or not coded else 1 << (len(coded) - 1).bit_length()
-        by_code = np.zeros((self.width, room), dtype)
-        for number, column in zip(coded, by_code.T, strict=False):
-            column[:] = table[number]
+        coded, by_code = [0] if self.cardinalities else [], table.T
+        if table.shape[0] > 1 or table.dtype != dtype:
+            coded = [n for n, row in enumerate(table) if row[self.dense :].any()]
+            # NumPy has quick loops for picking 4, 8, 16 or 32 bytes at a time.
+            room = 1 << (len(coded) - 1).bit_length() if 0 < len(coded) < 8 else len(coded)
+            by_code = np.zeros((self.width, room), dtype)
+            for number, column in zip(coded, by_code.T, strict=False):
+                column[:] = table[number]
         shape = *theta.shape[:-1], *[self.outputs] * (self.outputs > 1), -1
         return Weights(table[:, : self.dense].astype(dtype), coded, by_code, shape)
 
@@ -76,19 +72,29 @@ class Batch(NamedTuple):
 
     layout: Layout
     dense: np.ndarray
-    codes: np.ndarray  # as floats
+    codes: Sequence[np.ndarray]  # of each coded column, in any type
     target: np.ndarray
     weight: np.ndarray | None  # whose mean over the data is 1
 
     @classmethod
-    def of(cls, layout: Layout, matrix: np.ndarray) -> "Batch":
-        codes = matrix[layout.dense : layout.dense + len(layout.cardinalities)]
-        weight = matrix[-2] if layout.is_weighted else None
-        return cls(layout, matrix[: layout.dense], codes, matrix[-1], weight)
+    def of(cls, layout: Layout, matrix: np.ndarray | list[np.ndarray]) -> "Batch":
+        """Of a matrix, or of its rows, whose codes then stay as narrow as they are."""
+        dense, target = matrix[: layout.dense], matrix[-1]
+        if isinstance(dense, list):
+            room = arrays.allocate(layout.dense * len(target), target.dtype)
+            dense = np.concatenate(dense, out=room).reshape(layout.dense, -1)
+        codes = list(matrix[layout.dense : layout.dense + len(layout.cardinalities)])
+        return cls(layout, dense, codes, target, matrix[-2] if layout.is_weighted else None)
 
-    @classmethod
-    def all_of(cls, layout: Layout, matrix: np.ndarray) -> Iterator["Batch"]:
-        return (cls.of(layout, part) for part in layout.cut(matrix))
+    def part(self, cut: slice) -> "Batch":
+        codes, weight = [row[cut] for row in self.codes], self.weight
+        weight = None if weight is None else weight[cut]
+        return Batch(self.layout, self.dense[:, cut], codes, self.target[cut], weight)
+
+    def parts(self) -> Iterator["Batch"]:
+        """Whose scores take little memory, however many labels there are."""
+        step = max(_SCORES // self.layout.outputs, 1)
+        return (self.part(slice(start, start + step)) for start in range(0, self.rows, step))
 
     @property
     def rows(self) -> int:
@@ -139,7 +145,7 @@ class Batch(NamedTuple):
         sums = self.dense_sums(rows)
         if self.layout.cardinalities:
             ones = [] if counts is None else [self.weighted(np.ones_like(self.target))]
-            sums = (by_code := CodeSums().add(self, [*rows, *ones])).beside(sums)
+            sums = (by_code := CodeSums(rows.dtype).add(self, [*rows, *ones])).beside(sums)
             if counts is not None:
                 counts += by_code.rows[-1]
         return sums.reshape(*slopes.shape[: -1 - (self.layout.outputs > 1)], -1)
@@ -151,34 +157,34 @@ class Batch(NamedTuple):
 
 def _as_one(columns: np.ndarray) -> np.ndarray:
     """A view of one column, or of two as complex numbers."""
-    return columns.view(np.complex128 if columns.shape[1] == 2 else np.float64)[:, 0]
+    return (columns.view(f"c{2 * columns.itemsize}") if columns.shape[1] == 2 else columns)[:, 0]
 
 
 class CodeSums:
     """Sums over the records that have each code. They grow in place, as codes are many."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: DTypeLike = np.float64) -> None:
         self._sums: list[np.ndarray] = []
-        self._dtype = np.dtype(np.float64)
+        self._dtype = dtype
         self.rows: list[np.ndarray] = []  # each has a sum for each code
 
     def add(self, batch: Batch, rows: Sequence[np.ndarray] | np.ndarray) -> "CodeSums":
         """Each of `rows` has a value a record. Two go as one complex row, in little more time."""
         layout, pairs = batch.layout, [rows[at : at + 2] for at in range(0, len(rows), 2)]
         if not self._sums:
-            tables = [np.zeros((layout.width, len(pair))) for pair in pairs]
-            self._sums, self._dtype = list(map(_as_one, tables)), batch.dense.dtype
+            tables = [np.zeros((layout.width, len(pair)), self._dtype) for pair in pairs]
+            self._sums = list(map(_as_one, tables))
             self.rows = [row for table in tables for row in table[layout.dense :].T]
-        values = [_as_one(np.stack(list(pair), axis=1, dtype=np.float64)) for pair in pairs]
+        values = [_as_one(np.stack(list(pair), axis=1, dtype=self._dtype)) for pair in pairs]
         for part, codes in batch.coded():
             for sums, added in zip(self._sums, values, strict=True):
                 np.add.at(sums[part], codes, added)
         return self
 
     def beside(self, first: np.ndarray, start: int = 0) -> np.ndarray:
-        """Each row of `first`, continued by a row of sums from `start` on, in the batch's type."""
+        """Each row of `first`, continued by a row of sums from `start` on, in its own type."""
         rows = self.rows[start : start + len(first)]
-        table = np.empty((len(first), first.shape[1] + len(rows[0])), self._dtype)
+        table = np.empty((len(first), first.shape[1] + len(rows[0])), first.dtype)
         for out, *parts in zip(table, first, rows, strict=True):
             np.concatenate(parts, out=out)
         return table

@@ -24,6 +24,7 @@ def mix(lead: tuple[int, float], lengths: list[float], others: int) -> np.ndarra
     `lead` is a move's number, counted from the step's 1, and a multiple of that move.
     """
     moves = [lead, *((1, length) for length in lengths), *((2 + n, 1) for n in range(others))]
+    moves = list(dict.fromkeys(moves))
     amounts = np.zeros((len(moves), 2 + others))
     amounts[:, 0] = 1
     for row, (move, length) in zip(amounts, moves, strict=True):

@@ -116,7 +116,7 @@ def measure_curvature(
     if weights is not None and not batch.layout.is_coupled:
         each = batch.weighted(weights * (1 - weights) if is_softmax else weights[None])
         diagonals = each.sum(axis=1, dtype=np.float64, keepdims=True)
-        weights, batch = each.mean(axis=0), batch._replace(codes=batch.codes[:0])
+        weights, batch = each.mean(axis=0), batch._replace(codes=[])
     elif weights is not None:
         weights = batch.weighted(weights)
     if not as_root:
@@ -171,8 +171,7 @@ def _softmax_root(batch: Batch, chances: np.ndarray) -> np.ndarray:
         # Σ q (e − q)(e − q)ᵀ over the labels' unit vectors e is diag(q) − q qᵀ.
         roots = np.sqrt(some * weight)[:, None] * (np.eye(labels)[:, :, None] - some)
         gauge = np.broadcast_to(np.sqrt(_gauge(some) * weight), (1, *some.shape))
-        records = batch._replace(dense=batch.dense[:, part], codes=batch.codes[:, part])
-        parts.append(_root(records, np.concatenate([roots, gauge])))
+        parts.append(_root(batch.part(part), np.concatenate([roots, gauge])))
     return root_of_products(*parts)
 
 

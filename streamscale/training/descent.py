@@ -60,7 +60,7 @@ class Preconditioned:
         if self._inverse is not None:
             direction[:, :width] = table[:, :width] @ self._inverse
         if self._counts is not None:
-            ridge = objective.penalty[-1] + _PRIOR_ROWS / seen.rows
+            ridge = objective.ridge + _PRIOR_ROWS / seen.rows
             solve_codes(layout, direction, self._counts / seen.rows, ridge, 1.0)
         return direction.ravel()
 
@@ -69,7 +69,7 @@ class Preconditioned:
     ) -> np.ndarray:
         scores, loss, layout = batch.scores(theta), objective.loss, objective.layout
         if self._counts is None and layout.cardinalities and not layout.is_coupled:
-            self._counts = np.zeros(layout.width - layout.dense)
+            self._counts = np.zeros(layout.width - layout.dense, theta.dtype)
         gradient = objective.gradient(batch, theta, scores, self._counts)
         direction = self._direction(gradient, objective, seen)
         moves = batch.scores(direction)

@@ -10,7 +10,7 @@ from streamscale.training.factors import Definite, LowRank, Spectrum
 from streamscale.training.objective import Objective
 
 _PAIRS = (5, 30)  # that L-BFGS remembers, at least and at most
-_PAIR_VALUES = 1 << 22
+_PAIR_VALUES = 1 << 22  # where even the fewest pairs have more, they are kept in float32
 
 
 @dataclass
@@ -43,9 +43,11 @@ class Inverse:
             self.diagonals[:, : curvature.diagonals.shape[1]] = curvature.diagonals
 
     def remember(self, move: np.ndarray, change: np.ndarray) -> None:
-        if not self.is_exact and 0 < move @ change < math.inf:
-            most = min(max(_PAIR_VALUES // (2 * len(move)), _PAIRS[0]), _PAIRS[1])
-            self.pairs = [*self.pairs[1 - most :], np.array([move, change])]
+        room = _PAIR_VALUES // (2 * len(move))
+        pair = np.array([move, change], np.float32 if room < _PAIRS[0] else np.float64)
+        if not self.is_exact and 0 < pair[0] @ pair[1] < math.inf:
+            most = min(max(room, _PAIRS[0]), _PAIRS[1])
+            self.pairs = [*self.pairs[1 - most :], pair]
 
     @property
     def is_exact(self) -> bool:
@@ -93,7 +95,7 @@ class Inverse:
         table, masses = gradient.reshape(layout.outputs, -1).copy(), self.diagonals[:, 0] + 1e-300
         shares = np.maximum(masses / masses.mean(), 1e-6)
         table[:, : layout.dense] = self.block.solve(table[:, : layout.dense]) / shares[:, None]
-        solve_codes(layout, table, self.diagonals[:, 1:], self.objective.penalty[-1], masses)
+        solve_codes(layout, table, self.diagonals[:, 1:], self.objective.ridge, masses)
         # Adding one amount to every label's score changes nothing but the penalty.
         return (table - table.mean(axis=0) if layout.outputs > 1 else table).ravel()
 
@@ -120,7 +122,7 @@ class Inverse:
 def _factored(
     objective: Objective, curvature: Curvature, units: np.ndarray, rounding: float
 ) -> Spectrum | Definite | LowRank:
-    sums = curvature.block, objective.penalty[: len(units)], units
+    sums = curvature.block, objective.penalty, units
     if pivots(len(units)) is not None:
         return LowRank.of(*sums)
     if curvature.is_root:

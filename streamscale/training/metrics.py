@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamscale.core.arrays import Tally
 from streamscale.core.display import Table, Tabular
@@ -77,6 +78,13 @@ class Metrics(Tabular):
         return Table(["rows", *self.values], [[self.rows, *self.values.values()]])
 
 
+def _merged(one: Sketch, other: Sketch) -> Sketch:
+    """The error may grow to twice that of the parts. Were it fixed, no value could be dropped."""
+    merged = one.merge(other)
+    growth = min(1 + math.log2(max(merged.rows / 2**20, 1)) / 16, 2)
+    return merged.thinned(_AUC_ERROR * growth, 4 * _AUC_EXACT)
+
+
 class _Totals(NamedTuple):
     rows: int
     sums: np.ndarray  # of the weights; then of squared and absolute errors, or log loss and hits
@@ -85,8 +93,7 @@ class _Totals(NamedTuple):
     counts: Counter[str]
 
     def merge(self, other: "_Totals") -> "_Totals":
-        merged = map(Sketch.merge, self.scores, other.scores)
-        scores = tuple(sketch.thinned(_AUC_ERROR, _AUC_EXACT) for sketch in merged)
+        scores = tuple(map(_merged, self.scores, other.scores))
         sums, target = self.sums + other.sums, self.target.merge(other.target)
         return _Totals(self.rows + other.rows, sums, target, scores, self.counts + other.counts)
 
@@ -96,14 +103,15 @@ def _scored(
 ) -> Iterator[np.ndarray]:
     """Rows of scores, any weights, and the target. Long ones leave few sketches to merge."""
     layout, held = features.layout, list[np.ndarray]()
-    for matrix in Stream(features, np.float64, 0).in_order(pieces, counts):
-        for part in layout.cut(matrix) or [matrix]:
+    for batch in Stream(features, np.float64, 0).batches(layout, pieces, counts):
+        for part in batch.parts() if batch.rows else [batch]:
             if sum(one.size for one in held) > _HELD_VALUES:
                 yield np.hstack(held)
                 held = []
-            held.append(
-                np.vstack([predictor.scores(layout, part), part[-1 - layout.is_weighted :]])
-            )
+            weight = [] if part.weight is None else [part.weight]
+            held.append(np.vstack([predictor.scores_of(part), *weight, part.target]))
+    if layout.cardinalities:  # many weights need the room that decoding took
+        pa.default_memory_pool().release_unused()
     yield np.hstack(held)
 
 
@@ -118,13 +126,17 @@ def _scored_totals(predictor: Predictor, layout: Layout, scored: np.ndarray) -> 
         costs = loss_named("logistic", outputs=layout.outputs).costs(scores, target)
         terms = [costs, likeliest(scores) == target]
         classes = [target == label for label in (0, 1) if scores.ndim == 1]
-    sketches = tuple(
+    sketches = [
         sketch_of(scores[rows], None if weight is None else weight[rows], _AUC_ERROR, _AUC_EXACT)
         for rows in classes
-    )
+    ]
+    if not all(
+        one.is_exact for one in sketches
+    ):  # then neither is AUC, and short ones merge sooner
+        sketches = [one.thinned(_AUC_ERROR) if one.is_exact else one for one in sketches]
     weight = np.ones(len(target)) if weight is None else weight
     sums = np.array([weight.sum(), *((term * weight).sum() for term in terms)])
-    return _Totals(len(target), sums, moments, sketches, Counter())
+    return _Totals(len(target), sums, moments, tuple(sketches), Counter())
 
 
 def _totals(features: Features, predictor: Predictor, pieces: list[Piece]) -> _Totals:

@@ -89,7 +89,8 @@ class Newton:
     @property
     def remaining(self) -> float:
         """How much further J is expected to fall, as a fraction of it."""
-        return min(self._decrement, self.evidence.gap(self.least_cost)) / self._scale
+        expected = self._decrement if self.is_fresh else math.inf
+        return min(expected, self.evidence.gap(self.least_cost)) / self._scale
 
     @property
     def _may_separate(self) -> bool:
@@ -155,7 +156,9 @@ class Newton:
         others = [] if self.winner is None else [self.winner]
         if strain > candidates.ROUGH:
             others = inverse.damped(self.gradient, candidates.DAMPINGS * loss.most_curvature)
-        lengths = candidates.lengths(strain, not inverse.is_exact)
+        lengths = candidates.lengths(
+            strain, not inverse.is_exact and (self.is_fresh or proposed is None)
+        )
         lead = (1, self.length) if self.winner is None else (2, 1.0)
         if isinstance(loss, LogLoss) and self._may_separate:
             # Rows near this edge make less than a tenth of ε of J.
@@ -184,11 +187,14 @@ class Newton:
         # Of several that fit exactly, the first has the smallest weights.
         best = int(np.maximum(costs, self.evidence.exact_fit - found.constant).argmin())
         gain = here - float(costs[best])
-        if found.strain <= 1 and gain < gap + tolerance:
+        if probe.is_step and found.strain <= 1 and gain < gap + tolerance:
             self.evidence.bound(here + found.constant - max(gap, gain))
         is_comparable = (found.rounding, found.constant) == (self.rounding, self.constant)
         if costs[best] <= self.best_cost + 1e-3 * tolerance or not is_comparable:
             self.best, self.best_cost = probe.theta(best), float(costs[best])
+        if not probe.is_step:  # only J was measured, so the search ends here
+            self.theta, self.cost, self.is_fresh = self.best, self.best_cost, False
+            return
         self.evidence.note(gain > tolerance, max(gain, self._decrement), self.inverse.is_exact)
         self.constant, self.rounding = found.constant, found.rounding
         slack = 0.3 if self.inverse.is_exact else 0.5

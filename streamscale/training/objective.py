@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamscale.statistics.quantiles import Sketch
-from streamscale.training.batch import Batch, CodeSums, Layout
+from streamscale.training.batch import Batch, CodeSums, Layout, Weights
 from streamscale.training.curvature import Curvature, measure_curvature
 from streamscale.training.losses import Huber, Loss
 
@@ -81,6 +81,7 @@ class Meter:
 
     def __init__(self) -> None:
         self.dense, self.by_code = NOTHING, CodeSums()
+        self._dtype = np.dtype(np.float64)  # of the batches, in which sums by code are sent back
 
     def add(
         self, batch: Batch, found: Measured, slopes: np.ndarray, bends: list[np.ndarray]
@@ -89,6 +90,7 @@ class Meter:
         self.dense = self.dense.merge(replace(found, gradient=batch.dense_sums(rows)))
         if len(batch.codes):
             self.by_code.add(batch, [*rows, *bends])
+            self._dtype = rows.dtype
 
     def add_origin(self, loss: Loss, batch: Batch) -> None:
         """At θ = 0, but with Σ x xᵀ for the curvature, whatever the loss.
@@ -97,7 +99,7 @@ class Meter:
         """
         outputs = batch.layout.outputs
         zero = np.zeros((outputs, batch.rows) if outputs > 1 else batch.rows, batch.target.dtype)
-        batch = batch if batch.layout.is_coupled else batch._replace(codes=batch.codes[:0])
+        batch = batch if batch.layout.is_coupled else batch._replace(codes=[])
         found = measure_costs(
             loss, batch, [zero], curvature=measure_curvature(batch, None, False)[0]
         )
@@ -106,9 +108,9 @@ class Meter:
     def total(self) -> Measured:
         gradient, curvature, rows = self.dense.gradient, self.dense.curvature, self.by_code.rows
         if curvature and len(rows) > len(gradient):
-            diagonals = self.by_code.beside(curvature.diagonals, len(gradient))
+            diagonals = self.by_code.beside(curvature.diagonals.astype(self._dtype), len(gradient))
             curvature = replace(curvature, diagonals=diagonals)
-        gradient = self.by_code.beside(gradient) if rows else gradient
+        gradient = self.by_code.beside(gradient.astype(self._dtype)) if rows else gradient
         return replace(self.dense, gradient=gradient.ravel(), curvature=curvature)
 
 
@@ -119,10 +121,10 @@ def measure_costs(loss: Loss, batch: Batch, scores: Iterable[np.ndarray], **more
     return Measured(batch.rows, costs, constant, float(np.finfo(target.dtype).eps), **more)
 
 
-def measure(probe: Probe, batches: Iterable[Batch]) -> Measured:
-    """The sums that a probe asks for. The batches have one layout and one type."""
-    meter, weights = Meter(), None
-    for batch in batches:
+def measure(probe: Probe, batches: Iterable[Batch], weights: Weights | None = None) -> Measured:
+    """The sums that a probe asks for, of batches of one type. `weights` stand for its bases."""
+    meter = Meter()
+    for batch in (part for whole in batches for part in whole.parts()):
         weights = weights or batch.layout.arranged(probe.bases, batch.dense.dtype)
         _measure_batch(probe, batch, batch.scores(weights), meter)
     return meter.total()
@@ -180,7 +182,8 @@ class Objective:
 
     loss: Loss
     layout: Layout
-    penalty: np.ndarray
+    penalty: np.ndarray  # of the weights in the curvature's block
+    ridge: float  # the penalty of each code's weight
     # Of one output's weights. Keeps a constant's rounding noise from seeming a feature.
     least_units: np.ndarray | float = 0.0
 
@@ -189,11 +192,18 @@ class Objective:
         """Whether the dense weights carry no penalty, and so may grow without end."""
         return not self.penalty[: self.layout.dense].any()
 
+    def pull(self, theta: np.ndarray) -> np.ndarray:
+        """The penalty's gradient. θ may have a row for each of several models."""
+        dense, table = self.layout.dense, theta.reshape(-1, self.layout.width)
+        pull = table * self.ridge
+        pull[:, :dense] = table[:, :dense] * self.penalty[:dense]
+        return pull.reshape(theta.shape)
+
     def gradient(
         self, batch: Batch, theta: np.ndarray, scores: np.ndarray, counts: np.ndarray | None = None
     ) -> np.ndarray:
         """On one batch, whose scores under θ are given. `counts` is as for `Batch.sums`."""
-        gradient = self.penalty * theta
+        gradient = self.pull(theta)
         gradient += batch.sums(self.loss.slope(scores, batch.target) / batch.rows, counts)
         return gradient
 
@@ -202,19 +212,19 @@ class Objective:
     ) -> float:
         """J's second derivative on one batch, in a direction that moves its scores by `moves`."""
         bend = batch.total(self.loss.bend(scores, moves, batch.target))
-        return bend / batch.rows + float(np.einsum("i,i,i", self.penalty, direction, direction))
+        return bend / batch.rows + float(self.pull(direction) @ direction)
 
     def mean(self, sums: Measured, probe: Probe | None = None) -> Measured:
         """Of what `probe` measured, or of the origin. A J that is not finite becomes infinite."""
         if not sums.rows:
             return sums
         costs, gradient = sums.costs / sums.rows, sums.gradient / np.float64(sums.rows)
-        if probe and self.penalty.any():
-            products = probe.bases * self.penalty @ probe.bases.T
+        if probe and (self.ridge or self.penalty.any()):
+            products = np.array([probe.bases @ self.pull(base) for base in probe.bases])
             pairs = probe.mix[:, :, None] * probe.mix[:, None]
             # A base that has overflowed must not spoil the candidates that have none of it.
             costs = costs + np.where(pairs, pairs * products, 0).sum(axis=(1, 2)) / 2
-            gradient = gradient + self.penalty * probe.theta(0) if probe.is_step else gradient
+            gradient = gradient + self.pull(probe.theta(0)) if probe.is_step else gradient
         return replace(
             sums,
             costs=np.where(np.isfinite(costs), costs, np.inf),

@@ -14,7 +14,7 @@ from streamscale.sources.snapshot import Piece, Snapshot, runs
 from streamscale.storage import Location
 from streamscale.training import tiles
 from streamscale.training.arithmetic import arithmetic
-from streamscale.training.batch import Batch, Layout
+from streamscale.training.batch import Batch, Layout, Weights
 from streamscale.training.descent import Descended, Optimizer, descend
 from streamscale.training.objective import Measured, Probe, measure, total
 from streamscale.training.problem import Problem
@@ -34,11 +34,10 @@ def rows_in(pieces: Sequence[Rows]) -> int:
 
 
 def measure_pieces(
-    stream: Stream, layout: Layout, probe: Probe, pieces: Sequence[Rows]
+    stream: Stream, layout: Layout, probe: Probe, weights: Weights, pieces: Sequence[Rows]
 ) -> Measured:
     with arithmetic():
-        matrices = stream.ahead(stream.in_order(pieces, Counter()))
-        return measure(probe, (b for matrix in matrices for b in Batch.all_of(layout, matrix)))
+        return measure(probe, stream.batches(layout, pieces), weights)
 
 
 def _descend_share(
@@ -46,23 +45,29 @@ def _descend_share(
 ) -> tuple[Descended, Counter[str]]:
     counts: Counter[str] = Counter()
     rng, rows = np.random.default_rng(share.seed), rows_in(share.pieces)
-    if problem.objective.layout.cardinalities:  # many weights need the room that decoding took
+    stream, layout, first = problem.stream, problem.objective.layout, share.pieces[0]
+    if layout.cardinalities:  # many weights need the room that decoding took
         pa.default_memory_pool().release_unused()
     # The order of rows within a batch changes nothing.
-    shuffler = rng if problem.batch_size < problem.stream.buffer_rows else None
+    shuffler = rng if problem.batch_size < stream.buffer_rows else None
+    if not shuffler and isinstance(first, tiles.Tiles) and first.tile_rows == problem.batch_size:
+        batches = stream.batches(layout, share.pieces)
+    else:
+        matrices = stream.mini_batches(share.pieces, problem.batch_size, shuffler, counts)
+        batches = (Batch.of(layout, matrix) for matrix in matrices)
     with arithmetic():
-        matrices = problem.stream.mini_batches(share.pieces, problem.batch_size, shuffler, counts)
-        batches = (Batch.of(problem.objective.layout, matrix) for matrix in matrices)
         # A copy, since an optimizer remembers its share.
         found = descend(problem.objective, replace(optimizer), start, batches, rows, with_origin)
     return found, counts
 
 
-def _write_band(tile_rows: int, task: tuple[Stream, Piece, tiles.Band]) -> tuple[int, Counter[str]]:
-    stream, piece, band = task
+def _write_band(
+    tile_rows: int, task: tuple[Stream, list[Piece], tiles.Band]
+) -> tuple[int, Counter[str]]:
+    stream, pieces, band = task
     counts: Counter[str] = Counter()
     with arithmetic():
-        matrices = stream.mini_batches([piece], stream.buffer_rows, None, counts)
+        matrices = stream.mini_batches(pieces, stream.buffer_rows, None, counts)
         return tiles.write_band(band, matrices, tile_rows), counts
 
 
@@ -93,30 +98,31 @@ class Passes:
         return self._tiled[dtype]
 
     def _make_tiles(self, dtype: type[np.floating]) -> Iterator[Rows]:
-        stream, folder, pieces = self.problem.stream, self.scratch(), self.snapshot.pieces
+        stream, folder = self.problem.stream, self.scratch()
         parts, places = zip(*stream.features.in_bands(tiles.BAND_COLUMNS), strict=True)
         step = min(stream.buffer_rows, default_buffer_rows(stream.features))
+        run = step * max(1, _TILED_VALUES // (step * stream.features.height))
+        groups = runs(self.snapshot.pieces, lambda piece: piece.rows, run)  # so that tiles are full
         readers = [Stream(part, dtype, step * max(1, (1 << 15) // step)) for part in parts]
         shelves = tiles.shelves(stream.features.layout, places, np.dtype(dtype))
         bands = [
             tuple(tiles.Band(folder / f"{n}.{i}", held) for i, held in enumerate(shelves))
-            for n in range(len(pieces))
+            for n in range(len(groups))
         ]
         tasks = [
-            (reader, piece, band)
-            for piece, of_piece in zip(pieces, bands, strict=True)
-            for reader, band in zip(readers, of_piece, strict=True)
+            (reader, group, band)
+            for group, of_group in zip(groups, bands, strict=True)
+            for reader, band in zip(readers, of_group, strict=True)
         ]
-        amounts = [piece.rows / len(parts) for _, piece, _ in tasks]
+        amounts = [rows_in(group) / len(parts) for _, group, _ in tasks]
         results = self.executor.map(partial(_write_band, step), tasks, "decode", amounts)
         self.tiled_counts = Counter()
-        run = step * max(1, _TILED_VALUES // (step * stream.features.height))
-        for of_piece in bands:
+        for of_group in bands:
             found = list(islice(results, len(parts)))
             rows, skipped = found[0][0], found[0][1]["skipped"]
             self.tiled_counts.update(filled=sum(c["filled"] for _, c in found), skipped=skipped)
             for start in range(0, rows, run):
-                yield tiles.Tiles(of_piece, start, min(run, rows - start), step)
+                yield tiles.Tiles(of_group, start, min(run, rows - start), step)
         next(results, None)
 
     def descend(
@@ -129,6 +135,7 @@ class Passes:
     ) -> Iterator[tuple[Descended, Counter[str]]]:
         """Each share descends from `start`."""
         problem = replace(self.problem, stream=self._stream(self.problem.stream.dtype, len(shares)))
+        start = start.astype(problem.stream.dtype)
         work = partial(_descend_share, problem, optimizer, start, with_origin)
         return self.executor.map(work, shares, stage, [rows_in(share.pieces) for share in shares])
 
@@ -142,7 +149,7 @@ class Passes:
         # Each task is sent θ, and sends as much back, so it must read far more than that.
         grouped = runs(shares, lambda share: rows_in(share) * height, 64 * layout.size)
         tasks = [[piece for share in group for piece in share] for group in grouped]
-        sent = probe._replace(bases=probe.bases.astype(dtype))  # as the tasks would round them
-        work = partial(measure_pieces, self._stream(dtype, len(tasks)), layout, sent)
+        sent = probe._replace(bases=np.empty(0)), layout.arranged(probe.bases, np.dtype(dtype))
+        work = partial(measure_pieces, self._stream(dtype, len(tasks)), layout, *sent)
         sums = total(self.executor.map(work, tasks, stage, list(map(rows_in, tasks))))
         return self.problem.objective.mean(sums, probe)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.training.batch import Layout
+from streamscale.training.batch import Batch, Layout
 from streamscale.training.losses import sigmoid, softmax
 from streamscale.training.target import Label
 
@@ -16,11 +16,14 @@ class Predictor(NamedTuple):
     labels: tuple[Label, ...] | None
 
     def scores(self, layout: Layout, matrix: np.ndarray) -> np.ndarray:
+        return self.scores_of(Batch.of(layout, matrix))
+
+    def scores_of(self, batch: Batch) -> np.ndarray:
         """Without BLAS, whose rounding would depend on a record's place in its batch."""
-        dense = matrix[: layout.dense]
-        scores = np.array([np.einsum("i,ij->j", row[: layout.dense], dense) for row in self.table])
-        for part, codes in zip(layout.code_slices, matrix[layout.dense :], strict=False):
-            scores += self.table[:, part].take(codes.astype(np.intp), axis=1, mode="wrap")
+        dense = batch.dense
+        scores = np.array([np.einsum("i,ij->j", row[: len(dense)], dense) for row in self.table])
+        for part, codes in batch.coded():
+            scores += self.table[:, part].take(codes, axis=1, mode="wrap")
         return scores[0] if len(scores) == 1 else scores
 
     def columns(self, scores: np.ndarray) -> dict[str, pa.Array]:

@@ -80,7 +80,7 @@ class Problem:
     def held_out(self, features: Features) -> "Problem":
         """The same loss, without the penalty, on other data."""
         features = replace(features, is_conditioned=self.stream.features.is_conditioned)
-        objective = replace(self.objective, penalty=0 * self.objective.penalty)
+        objective = replace(self.objective, penalty=0 * self.objective.penalty, ridge=0.0)
         return replace(self, stream=replace(self.stream, features=features), objective=objective)
 
     def with_spare_core(self, spare: bool) -> "Problem":
@@ -102,10 +102,12 @@ def _objective(scaler: Scaler, features: Features, options: DescentOptions, rows
     assert features.target is not None
     layout, constant = with_coupling(features.layout, rows), set(scaler.constant_columns())
     # Codes carry a ridge of 1/m, which settles the weight of a level that has few rows or none.
-    penalty = np.full(layout.width, options.l2 + 1 / (rows * features.target.mean_weight))
+    ridge = (options.l2 + 1 / (rows * features.target.mean_weight)) * bool(layout.cardinalities)
+    penalty = np.full(layout.width if layout.is_coupled else layout.dense, ridge)
     spreads = np.array([line.divisor if line else 1.0 for line in features.conditioning])
     penalty[: layout.dense] = [*options.l2 / spreads**2, 0]
-    least_units = np.zeros(layout.width if layout.is_coupled else layout.dense)
+    least_units = np.zeros_like(penalty)
     least_units[: layout.dense - 1] = [name in constant for name in scaler.columns]
     loss = loss_named(options.loss, outputs=layout.outputs)
-    return Objective(loss, layout, np.tile(penalty, layout.outputs), least_units)
+    penalty = np.tile(penalty, layout.outputs) if layout.is_coupled else penalty
+    return Objective(loss, layout, penalty, ridge, least_units)

@@ -107,7 +107,7 @@ def _judge(
 def try_rates(problem: Problem, rates: Sequence[float], epochs: int, pieces: list[Piece]) -> Sweep:
     """J is taken on one sample of all the rows, as the latest batches flatter large rates."""
     objective, layout, stream = problem.objective, problem.objective.layout, problem.stream
-    thetas = np.zeros((len(rates), len(objective.penalty)))
+    thetas = np.zeros((len(rates), layout.size))
     optimizer = Plain(np.array(rates)[:, None], min(problem.batch_size, problem.rows))
     points = min(max(_PATH_VALUES // thetas.size, 4), _POINTS)
     every = max(1, epochs * problem.rows // problem.batch_size // points)
@@ -122,7 +122,7 @@ def try_rates(problem: Problem, rates: Sequence[float], epochs: int, pieces: lis
         # The sample's own optimum will do, unless it has so few rows that it overfits.
         if stride == 1 or rows > 500 * thetas.shape[1]:
             return sample
-        return (b for m in stream.in_order(pieces, Counter()) for b in Batch.all_of(layout, m))
+        return (part for batch in stream.batches(layout, pieces) for part in batch.parts())
 
     with arithmetic():
         for epoch in range(epochs):
@@ -136,7 +136,7 @@ def try_rates(problem: Problem, rates: Sequence[float], epochs: int, pieces: lis
                 if step % every == 0 or step <= points // 10 or seen == epochs * problem.rows:
                     path.append(thetas.copy())
                     steps.append(step)
-        sample = list(Batch.all_of(layout, np.concatenate(kept, axis=1)))
+        sample = list(Batch.of(layout, np.concatenate(kept, axis=1)).parts())
         rows = sum(batch.rows for batch in sample)
         costs = np.array([on_sample(thetas).costs for thetas in path]).T
         optimum, start = on_sample(_optimum(objective, all_rows)[None]), costs[0, 0]

@@ -19,7 +19,7 @@ class Record:
     curve: tuple[tuple[float, float], ...]  # (epochs done, mean loss of the mini-batches there)
     validation: tuple[float, ...]
     stop: str  # "converged", "validation", "stalled" or "epochs"
-    remaining: float  # an estimate of how much further J could fall, as a fraction of J
+    remaining: float  # an estimate of the fraction by which J could still fall; 1 if none was made
     separated: bool  # the features tell the labels of some rows exactly
     steps: int
     rows: int

@@ -12,6 +12,7 @@ from streamscale.core import arrays, cancellation
 from streamscale.core.spans import Span
 from streamscale.core.tuning import DEFAULT_TUNING
 from streamscale.sources.snapshot import Piece
+from streamscale.training.batch import Batch, Layout
 from streamscale.training.features import Features
 from streamscale.training.tiles import Tile, Tiles
 
@@ -59,14 +60,23 @@ class Stream:
             )
 
     def _fill(self, matrix: np.ndarray, span: Span | Tile, counts: Counter[str]) -> int:
-        if isinstance(span, Tile):
-            return span.fill(matrix)
-        return self.features.fill(matrix, span, counts)
+        if not isinstance(span, Tile):
+            return self.features.fill(matrix, span, counts)
+        np.stack(span.read(), out=matrix[:, : span.rows], casting="unsafe")
+        return span.rows
 
-    def in_order(self, pieces: Iterable[Rows], counts: Counter[str]) -> Iterator[np.ndarray]:
-        for span in self._spans(pieces, self.span_rows):
-            matrix = self._allocate(span.rows)
-            yield matrix[:, : self._fill(matrix, span, counts)]
+    def batches(
+        self, layout: Layout, pieces: Iterable[Rows], counts: Counter[str] | None = None
+    ) -> Iterator[Batch]:
+        """In order, one for each tile or span."""
+        counts, spans = Counter() if counts is None else counts, self._spans(pieces, self.span_rows)
+        matrices = (
+            span.read()
+            if isinstance(span, Tile)
+            else self.features.matrix(span, self.dtype, counts)
+            for span in spans
+        )
+        return self.ahead(Batch.of(layout, matrix) for matrix in matrices)
 
     def _mixed(self, pieces: Sequence[Rows], at_once: int, span_rows: int) -> Iterator[Span | Tile]:
         """A little from each of several pieces in turn, so that a buffer spans them."""
@@ -115,6 +125,8 @@ class Stream:
         height, size = self.features.height, max(self.buffer_rows, batch_size)
         at_once = 1 if rng is None else max(min(_OPEN_COLUMNS // height, 8, len(pieces)), 1)
         span_rows = min(2 * self.span_rows, max(size // at_once, 64), size, 1 << 16)
+        if rng is None and batch_size == self.buffer_rows:  # so that no rows are left over to move
+            span_rows = min(size, 1 << 17)
         # A buffer also holds the part of a batch that the one before left over.
         room = min(size + batch_size - 1, sum(piece.rows for piece in pieces))
         spans = self._mixed(pieces, at_once, span_rows)
@@ -122,7 +134,7 @@ class Stream:
             for start in range(0, buffer.shape[1], batch_size):
                 yield buffer[:, start : start + batch_size]
 
-    def ahead(self, matrices: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    def ahead(self, matrices: Iterator[Item]) -> Iterator[Item]:
         """The same matrices, each made on another thread while the one before is in use."""
         if not self.read_ahead:
             yield from matrices

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
+from streamscale.core.distinct import Distinct
 from streamscale.core.errors import TrainingError, UsageError, listing
 from streamscale.core.spans import Span
 from streamscale.executors.base import Executor
@@ -39,10 +40,15 @@ def _same(one: Any, other: Any) -> bool:
     return {"true": 1, "false": 0}.get(text.strip().lower()) == value
 
 
-def _distinct(column: pa.Array) -> tuple[list[Any], pa.Array]:
-    encoded = column.cast(pa.string()) if column.type == pa.string_view() else column
-    encoded = encoded.dictionary_encode()
-    return encoded.dictionary.to_pylist(), encoded.indices
+def _distinct(column: pa.Array) -> tuple[list[Any], np.ndarray]:
+    """A column's labels, and then None; and each row's place among them."""
+    if column.type in arrays.DTYPES and len(column) and not column.null_count:
+        values = arrays.slots(column)  # two labels are found far sooner than by hashing
+        low, high = values.min(), values.max()
+        if ((is_high := values == high) | (values == low)).all():
+            return [low.item(), high.item(), None], is_high.astype(np.intp)
+    entries, indices = Distinct.of(column)
+    return [*entries.to_pylist(), None], indices
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ class TargetCoding:
                 np.subtract(arrays.with_nans(column), self.centre, dtype=np.float64) / self.spread
             )
         found, indices = _distinct(column)
-        codes = np.full(len(found) + 1, np.nan)
+        codes = np.full(len(found), np.nan)
         for index, label in enumerate(found):
             alike = (number for known, number in self._numbered.items() if _same(label, known))
             if (number := self._numbered.get(label)) is not None or (
@@ -110,17 +116,15 @@ class TargetCoding:
                     f"Column {self.name!r} holds the label {label!r}, which training never saw. "
                     f"The labels are {listing(self.labels)}."
                 )
-        return codes[np.where(arrays.validity(indices), arrays.slots(indices), -1).astype(np.intp)]
+        return codes.take(indices, mode="wrap")
 
 
 def _count_labels(schema: pa.Schema, pieces: list[Piece]) -> dict[Any, int]:
     counts: dict[Any, int] = {}
     for batch in (batch for piece in pieces for batch in piece.batches(schema)):
         found, indices = _distinct(batch.column(0))
-        for label, count in zip(
-            found, np.bincount(arrays.present(indices).astype(np.intp)).tolist(), strict=True
-        ):
-            if not _is_missing(label):
+        for label, count in zip(found, np.bincount(indices).tolist(), strict=False):
+            if count and not _is_missing(label):
                 counts[label] = counts.get(label, 0) + count
             if len(counts) > MOST_LABELS:
                 return counts

@@ -10,21 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamscale.core import arrays
 from streamscale.core.errors import StorageError
 from streamscale.core.limits import MB
 from streamscale.sources.snapshot import Piece
 from streamscale.storage import Location
 from streamscale.training.batch import Layout
 
-BAND_COLUMNS = 24  # each open column holds a dictionary and a page
+BAND_COLUMNS = 12  # each open column holds a dictionary and a page
 LEAST_BYTES = 32 * MB  # of a piece's columns, decoded; smaller ones are open at once
 MOST_BYTES = 8 << 30  # beyond this, there are row groups for every core, and perhaps no disk
 
 
 def are_worthwhile(pieces: Sequence[Piece], height: int, rereads_codes: bool) -> bool:
     sizes = [4 * height * piece.rows for piece in pieces]
-    is_wide = height > 2 * BAND_COLUMNS and max(sizes) > LEAST_BYTES
-    is_coded = rereads_codes and sum(sizes) > LEAST_BYTES * max(1, len(sizes) / 32)
+    is_wide = height > 4 * BAND_COLUMNS and max(sizes) > LEAST_BYTES
+    is_coded = rereads_codes and sum(sizes) > LEAST_BYTES
     return (is_wide or is_coded) and sum(sizes) <= MOST_BYTES
 
 
@@ -66,7 +67,9 @@ class Tile(NamedTuple):
     first_row: int
     rows: int
 
-    def fill(self, matrix: np.ndarray) -> int:
+    def read(self) -> list[np.ndarray]:
+        """The rows of its matrix, each in the type in which it is stored."""
+        found: dict[int, np.ndarray] = {}
         for file, held in self.bands:
             size = sum(len(shelf.places) * shelf.dtype.itemsize for shelf in held)
             content, start = file.read(self.first_row * size, self.rows * size), 0
@@ -74,9 +77,9 @@ class Tile(NamedTuple):
                 raise StorageError(f"The scratch file {file} was cut short. Run the job again.")
             for dtype, _, places in held:
                 values = np.frombuffer(content, dtype, len(places) * self.rows, start)
-                matrix[places, : self.rows] = values.reshape(len(places), -1)
+                found.update(zip(places, values.reshape(len(places), -1), strict=True))
                 start += values.nbytes
-        return self.rows
+        return [found[place] for place in range(len(found))]
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,8 @@ def write_band(band: Band, matrices: Iterator[np.ndarray], tile_rows: int) -> in
         for matrix in matrices:
             for tile in np.split(matrix, range(tile_rows, matrix.shape[1], tile_rows), 1):
                 for dtype, sources, _ in band.shelves:
-                    values = np.stack([tile[n] for n in sources], dtype=dtype, casting="unsafe")
+                    values = arrays.allocate(len(sources) * tile.shape[1], dtype)
+                    np.concatenate([tile[n] for n in sources], out=values, casting="unsafe")
                     file.write(values.data.cast("B"))
             rows += matrix.shape[1]
     return rows

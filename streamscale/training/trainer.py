@@ -81,7 +81,7 @@ class Trainer:
 
     def _start(self) -> State:
         objective = self.passes.problem.objective
-        zero = np.zeros(len(objective.penalty))
+        zero = np.zeros(objective.layout.size)
         lanes = 1 if self._is_plain else max(_LANES, self.passes.executor.slots)
         return State(objective.loss, zero, zero, zero, lanes)
 
@@ -108,7 +108,8 @@ class Trainer:
         optimizer, stage = self._optimizer(state, rounds), f"epoch {epoch + 1}"
         sums, curve, rows = np.zeros((2, len(state.theta))), np.zeros((2, CURVE_POINTS)), 0
         for found, counts in self.passes.descend(shares, optimizer, state.theta, not epoch, stage):
-            sums += found.rows * np.array([found.theta, found.mean_theta])
+            for summed, theta in zip(sums, (found.theta, found.mean_theta), strict=True):
+                summed += np.float64(found.rows) * theta
             curve, rows = curve + found.curve, rows + found.rows
             state.origin, state.steps = state.origin.merge(found.origin), state.steps + found.steps
             if not epoch:
@@ -160,7 +161,7 @@ class Trainer:
         if self._is_plain:
             self._take_plain(state)
         else:
-            self._take_newton(state, newton)
+            self._take_newton(state, newton, is_last)
         state.history.append(state.cost)
         state.rounds_done = 0
         is_slow = before - state.cost < self.options.epsilon * state.loss.scale(state.cost)
@@ -178,10 +179,12 @@ class Trainer:
         if state.stop:
             self._conclude(state, newton)
 
-    def _take_newton(self, state: State, newton: Newton) -> None:
+    def _take_newton(self, state: State, newton: Newton, is_last: bool) -> None:
         is_first = not state.history
         usable = is_first and np.isfinite(state.theta).all()
         probe = newton.probe(state.theta if usable else None)
+        if is_first and is_last and not newton.inverse.is_exact:
+            probe = probe._replace(is_step=False)  # no step follows, and one pass proves nothing
         found = self._measure(state, probe)
         if is_first and self.options.learning_rate:
             at_end = self._measure(state, Probe.at(probe.loss, state.theta))

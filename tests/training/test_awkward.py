@@ -202,7 +202,7 @@ def test_a_wide_row_group_is_decoded_once_and_shared_by_all_workers(monkeypatch,
     path, written, write_band = write("in.parquet", gappy), [], tiles.write_band
     monkeypatch.setattr(tiles, "write_band", lambda *a: written.append(a) or write_band(*a))
     first, second = (trained(path, loss=loss, buffer_rows=300, workers=n) for n in (1, 3))
-    assert first == second and len(written) == 2 * 3
+    assert first == second and len(written) == 2 * 60 // tiles.BAND_COLUMNS
     assert (first.record.skipped, first.record.filled) == (400, 2 * 133)
     kept = gappy.fillna(gappy.mean().drop("y")).dropna()
     assert first.converged and excess(kept, first) < 1e-4

@@ -15,7 +15,7 @@ from support import FLIGHTS_TEST, FLIGHTS_TRAIN, read, reference, write
 import streamscale
 from streamscale import Model, StreamscaleError
 from streamscale.core.tuning import tuned
-from streamscale.training import curvature, tiles, trainer
+from streamscale.training import curvature, problem, tiles, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamscale.StreamscaleWarning")
 
@@ -150,6 +150,26 @@ def test_the_optimum_with_thousands_of_levels_that_overlap(monkeypatch, l2):
     least += ridge * np.square(exact.coef_).sum() / 2
     assert model.converged and model.record.cost == pytest.approx(least, rel=1e-4)
     assert not any(weights[:2].any() for weights in model.level_weights.values())  # never seen
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("labels", [2, 3])
+def test_j_after_a_single_epoch_is_that_of_all_rows(monkeypatch, labels, is_large):
+    monkeypatch.setattr(curvature, "KEPT_VALUES", 100)
+    if is_large:  # in float32, and each tile of several pieces is a mini-batch
+        monkeypatch.setattr(tiles, "LEAST_BYTES", 0)
+        monkeypatch.setattr(problem, "FLOAT32_VALUES", 0)
+    frame = shops("logistic", labels, 20_000)
+    path, options = write("in.parquet", frame, row_group_size=700), {"encode": "ordinal"}
+    with tuned(piece_values=1):
+        model, best = (
+            streamscale.train(path, target="y", loss="logistic", buffer_rows=500, **options, **more)
+            for more in ({"epochs": 1}, {})
+        )
+    cost = metrics.log_loss(frame["y"], model.predict_probability(frame))
+    cost += sum(np.square(w).sum() for w in model.level_weights.values()) / 2 / len(frame)
+    assert model.history == (pytest.approx(cost, rel=1e-5),) and cost < 1.2 * best.record.cost
+    assert (model.record.stop, model.record.remaining) == ("epochs", 1) and best.converged
 
 
 def test_a_rate_that_overflows_the_penalty_spoils_no_other():

@@ -1,14 +1,19 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import threadpoolctl
 from sklearn import metrics
 from support import FLIGHTS_TRAIN, mixed_table, read, write
 
 import streamscale
 from streamscale import Model, StreamscaleError, StreamscaleWarning
+from streamscale.executors.grouping import merge_in_tree
+from streamscale.statistics.quantiles import Sketch
+from streamscale.training import metrics as training_metrics
 
 
 def people(rows=1000):
@@ -171,6 +176,26 @@ def test_auc_on_more_scores_than_are_kept():
     model = streamscale.train(frame, target="y", loss="logistic")
     exact = metrics.roc_auc_score(frame["y"], model.predict_probability(frame))
     assert streamscale.evaluate(frame, model).auc == pytest.approx(exact, abs=1e-5)
+
+
+def test_auc_keeps_few_scores_of_many_rows():
+    scores = np.random.default_rng(0).normal(size=(64, 1 << 17))
+    leaves = (Sketch.of(np.sort(part), 1e-4) for part in scores)
+    merged = merge_in_tree(leaves, training_metrics._merged)
+    ranks = np.sort(scores, axis=None).searchsorted(points := np.linspace(-3, 3, 999))
+    assert len(merged.values) < 300_000
+    assert np.abs(merged.bounds_at(points)[0] - ranks).max() < 2e-4 * scores.size
+
+
+def test_blas_gets_its_threads_back_whichever_job_ends_last():
+    def threads():
+        return [library["num_threads"] for library in threadpoolctl.threadpool_info()]
+
+    before = threads()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda rows: streamscale.train(people(rows), target="y"), [99, 50_000, 999]))
+    streamscale.train(people(99), target="y")
+    assert threads() == before
 
 
 def test_labels_that_do_not_fit():
