@@ -82,7 +82,7 @@ def predict(
     `probability`, or `probability_LABEL` for each of three labels or more.
     For data in memory there is `Model.predict`.
     """
-    from streamscale.pipeline.jobs.scoring import predict
+    from streamscale.pipeline.jobs.predict import predict
 
     return predict(data, model, out, keep, already_scaled, raw, Settings(options))
 
@@ -103,7 +103,7 @@ def evaluate(
 
     Gives mse, rmse, mae and r2 in the target's units; or log_loss, accuracy and auc.
     """
-    from streamscale.pipeline.jobs.scoring import evaluate
+    from streamscale.pipeline.jobs.evaluate import evaluate
 
     return evaluate(data, model, weight, already_scaled, raw, Settings(options))
 

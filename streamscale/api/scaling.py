@@ -151,6 +151,6 @@ def report(
     **options: Unpack[keywords.Overwriting],
 ) -> str:
     """Write the HTML report of a finished `run`, and give its path."""
-    from streamscale.pipeline.jobs.run import write_report
+    from streamscale.pipeline.jobs.report import write_report
 
     return write_report(folder, out, Settings(options))

@@ -31,18 +31,14 @@ class _PickledOnce:
         self._work, self._content = work, pickle.dumps(work)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Pickled, (self._content,)
+        return partial, (_call_pickled, self._content)
 
     def __call__(self, task: Any) -> Any:
         return self._work(task)
 
 
-class _Pickled:
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-
-    def __call__(self, task: Any) -> Any:
-        return _unpickled(self._content)(task)
+def _call_pickled(content: bytes, task: Any) -> Any:
+    return _unpickled(content)(task)
 
 
 class Executor(ABC):

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from streamscale.core.errors import InputError
 from streamscale.engine.sides import SIDES, Division, divide
-from streamscale.options import SplitOptions, WriteOptions
+from streamscale.options import SplitOptions
 from streamscale.pipeline.job import Job
-from streamscale.pipeline.rewrite import write_rewritten
 from streamscale.sources.draws import ByRow
 from streamscale.sources.mark import PastSplit
 from streamscale.sources.row_numbers import numbered
@@ -51,13 +50,3 @@ def split_snapshot(snapshot: Snapshot, splitting: SplitOptions, job: Job) -> Div
         for name, side in zip(SIDES, sides, strict=True)
     )
     return Division(whole, train, test)
-
-
-def write_sides(
-    snapshot: Snapshot, splitting: SplitOptions, compression: str | None, job: Job
-) -> list[Snapshot]:
-    """Write both sides, unchanged, and give them."""
-    whole, *sides = split_snapshot(snapshot, splitting, job)
-    mark = replace(whole.mark, job=job.fingerprint)
-    write_rewritten(whole, (), mark, WriteOptions(compression=compression), job)
-    return sides

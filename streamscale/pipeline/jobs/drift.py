@@ -6,10 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core.errors import InputError
-from streamscale.options import (
-    Settings,
-    require,
-)
+from streamscale.options import Settings, require
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.scaled import evidence
 from streamscale.sources.needs import Needs

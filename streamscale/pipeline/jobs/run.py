@@ -8,8 +8,6 @@ import pyarrow as pa
 from streamscale.core.errors import InputError, warn
 from streamscale.engine.sides import SIDES
 from streamscale.options import (
-    CsvOptions,
-    RunOptions,
     Settings,
     TrainOptions,
     refuse_unused,
@@ -26,7 +24,7 @@ from streamscale.sources.listing import SUCCESS
 from streamscale.sources.needs import Needs, fitting_needs, model_needs
 from streamscale.sources.snapshot import DEFAULT_COMPRESSION, Snapshot
 from streamscale.sources.source import Data, Source, refuse_leak
-from streamscale.storage import Location, documents
+from streamscale.storage import documents
 from streamscale.storage.documents import Address
 from streamscale.transforms.scaler import Scaler
 
@@ -53,8 +51,6 @@ def run(
     held_out = {side: Source(rows) for side, rows in given.items() if rows is not None}
     for side, other in held_out.items():
         refuse_leak(source, other, side)
-    if len(held_out) == 2:
-        refuse_leak(held_out["test"], held_out["validation"], "validation", "test")
     groups = (selection, settings.fitting, writing, splitting, training)
     recipe = ("run", list(held_out), target, report, raw, *groups)
     sources, trains = [source, *held_out.values()], target is not None
@@ -100,7 +96,7 @@ def run(
                 checks = checked_validation(job, checks, scaler, raw)
             outcome = _train_and_evaluate(job, outcome, snapshots, checks, target, training)
         if report:
-            from streamscale.pipeline.report import report_page
+            from streamscale.pipeline.jobs.report import report_page
 
             job.save(report_page(job, job.staged, outcome), REPORT)
         job.save(documents.encode("run", {"job": job.fingerprint} | outcome.record()), RUN_RECORD)
@@ -143,19 +139,3 @@ def _train_and_evaluate(
         return replace(outcome, model=model)
     metrics = measure_model(model, as_trained_on(1), not training.unscaled, job.executor)
     return replace(outcome, model=model, metrics=metrics)
-
-
-def write_report(folder: Address, out: Address | None, settings: Settings) -> str:
-    """Write the report of a run that has finished."""
-    from streamscale.pipeline.report import report_page
-
-    location = Location.of(folder)
-    if (location / RUN_RECORD).stat() is None:
-        raise InputError(f"{location} is not the output folder of `streamscale run`.")
-    outcome, sources = Outcome.load(location), [Source(location / "train")]
-    to = Target.document(location / REPORT if out is None else out)
-    stored = [location / name for name in (RUN_RECORD, SCALER, MODEL)]
-    with Job(sources, CsvOptions(), RunOptions(), to, settings.publishing, None, stored) as job:
-        job.save(report_page(job, location, outcome))
-        job.finish()
-    return str(to)

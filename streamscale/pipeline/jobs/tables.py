@@ -1,8 +1,11 @@
 """The jobs that rewrite a table: `transform` and `split`."""
 
+from dataclasses import replace
+
 from streamscale.engine.sides import SIDES
 from streamscale.options import CsvOptions, Settings, require
 from streamscale.pipeline.job import Job
+from streamscale.pipeline.rewrite import write_rewritten
 from streamscale.pipeline.scaled import evidence
 from streamscale.pipeline.transform import write_inverse, write_marked, write_scaled
 from streamscale.pipeline.written import Split, Written
@@ -70,7 +73,7 @@ def transform(
 
 def split(data: Data, out: Address, settings: Settings) -> Split:
     """Write `out/train` and `out/test`."""
-    from streamscale.pipeline.split import write_sides
+    from streamscale.pipeline.split import split_snapshot
 
     splitting, compression = settings.splitting, settings.writing.compression
     require(splitting.wanted, "Give --test-fraction or --test-from.")
@@ -81,8 +84,9 @@ def split(data: Data, out: Address, settings: Settings) -> Split:
         else:
             labels = tuple(filter(None, [splitting.key]))
             needs = Needs(labels=labels, compression=compression or DEFAULT_COMPRESSION)
-            snapshot = job.open(source, needs)
-            sides = write_sides(snapshot, splitting, compression, job)
+            whole, *sides = split_snapshot(job.open(source, needs), splitting, job)
+            mark = replace(whole.mark, job=job.fingerprint)
+            write_rewritten(whole, (), mark, settings.writing, job)
             job.save(b"", SUCCESS)
         job.finish()
     return Split(str(to), sides[0].rows, sides[1].rows)

@@ -1,5 +1,6 @@
 """Writes a model's predictions, in row order."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +11,18 @@ import pyarrow as pa
 from streamscale.core.spans import Span
 from streamscale.engine.recipe import Recipe, stored_columns
 from streamscale.engine.tables import write_table
-from streamscale.options import matches, require
+from streamscale.options import Settings, as_names, matches, require
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.scaled import evidence
+from streamscale.pipeline.written import Written
+from streamscale.publish.target import Target
 from streamscale.sources.mark import Mark
+from streamscale.sources.needs import Needs
 from streamscale.sources.snapshot import Snapshot
+from streamscale.sources.source import Data, Source
+from streamscale.storage.documents import Address, digest
 from streamscale.training.features import Features
-from streamscale.training.model import Model
+from streamscale.training.model import Model, as_model
 from streamscale.training.predictor import Predictor
 from streamscale.transforms.scaled_check import Claim, is_scaled
 
@@ -39,7 +45,35 @@ class _Predict:
         return list(self.predictor.columns(scores).values())
 
 
-def write_predictions(
+def predict(
+    data: Data,
+    model: Model | Address,
+    out: Address,
+    keep: str | Sequence[str],
+    already_scaled: bool,
+    raw: bool,
+    settings: Settings,
+) -> Written:
+    """Write the columns in `keep`, and the predictions."""
+    loaded, source, target = as_model(model), Source(data), Target.table(out)
+    claim, patterns, writing = Claim(already_scaled, raw), as_names(keep), settings.writing
+    identity = [
+        hashlib.sha256(loaded.theta.tobytes()).hexdigest(),
+        loaded.labels,
+        loaded.scaler.fingerprint,
+    ]
+    recipe = ("predict", digest(identity), patterns, claim, writing)
+    reading, running, publishing = settings.reading, settings.running, settings.publishing
+    with Job([source], reading, running, target, publishing, recipe, [model], trains=True) as job:
+        types = {n: kind for n, kind in loaded.scaler.left_types.items() if matches(n, patterns)}
+        types |= loaded.scaler.input_types
+        snapshot = job.open(source, Needs(loaded.scaler.numeric_inputs, types=types))
+        filled = _write(job, snapshot, loaded, patterns, claim, writing.compression)
+        job.finish()
+    return Written(str(target), snapshot.rows, filled=filled)
+
+
+def _write(
     job: Job,
     snapshot: Snapshot,
     model: Model,
