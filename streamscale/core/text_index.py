@@ -52,7 +52,7 @@ class TextIndex:
 
     def find(self, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Where each value lies among the entries, and whether it is there."""
-        if not 0 < len(values) < len(self._entries) or len(self._entries) < _LEAST_ENTRIES:
+        if not 0 < len(values) < 2 * len(self._entries) or len(self._entries) < _LEAST_ENTRIES:
             return _hashed_places(values, self._entries)
         table, others = self._table
         marked = table.take(self._slots(values))

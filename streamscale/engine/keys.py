@@ -63,6 +63,8 @@ def looked_up(
     rewrites: Sequence[Rewrite], group: RowGroups, reads: pa.Schema, tuning: Tuning
 ) -> list[Rewrite]:
     """The rewrites for one pass over a row group. Its keys are read once, if their codes fit."""
+    if not group.has_long_groups:  # reading the keys apart would cost more than it saves
+        return list(rewrites)
     known: dict[object, Iterable[np.ndarray]] = {}
 
     def codes(one: Keyed) -> Iterator[np.ndarray]:

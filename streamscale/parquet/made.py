@@ -66,7 +66,10 @@ def _columns_by_leaf(schema: pa.Schema) -> list[int]:
 
 def _is_plain(field: pa.Field, first: pa.Array) -> bool:
     """Numbers that repeat go to pyarrow, which gives them a dictionary."""
-    return can_write(field) and not (field.type in arrays.DTYPES and repeats(first[:_SAMPLE]))
+    if not can_write(field) or field.type not in arrays.DTYPES:
+        return can_write(field)
+    step = len(first) // _SAMPLE + 1  # not neighbours, which are alike where rows are sorted
+    return not repeats(arrays.from_numpy(arrays.present(first)[::step]))
 
 
 class MadeColumns(ExitStack):

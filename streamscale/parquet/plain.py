@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.lists import list_kind
 from streamscale.parquet import structs as s
 from streamscale.parquet.bounds import STORED, Bounds, describe
@@ -75,7 +75,7 @@ class PlainWriter:
                 self._write_page(packed_levels(valid, len(part)), len(part), part)
 
     def _write_lists(self, lists: pa.Array) -> None:
-        lengths, items = np.diff(_offsets(lists)), lists.flatten()
+        lengths, items = np.diff(_offsets(lists)), kernels.call("list_flatten", lists)
         if lists.null_count or items.null_count or lengths.min() != lengths.max():
             valid = arrays.validity(lists)
             levels, count = _list_levels(lengths * valid, valid, arrays.validity(items))

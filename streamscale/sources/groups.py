@@ -13,9 +13,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.distinct import Distinct
 from streamscale.core.text_index import TextIndex
 from streamscale.sources.identity import spelled
@@ -32,8 +31,9 @@ def _escaped(entries: pa.Array) -> pa.Array:
     labels = pa.concat_arrays([spelled(entries), pa.nulls(1, pa.binary())])
     starts, content = arrays.string_bytes(labels)
     if b"\\" in (text := content[: starts[-1]].tobytes()) or b"\t" in text:
-        labels = pc.replace_substring(pc.replace_substring(labels, "\\", "\\\\"), "\t", "\\t")
-    return pc.coalesce(labels, _MISSING)
+        labels = kernels.replace_regex(labels, r"\\", r"\\\\")
+        labels = kernels.replace_regex(labels, r"\t", r"\\t")
+    return kernels.call("coalesce", labels, _MISSING)
 
 
 def _is_uniform(column: pa.Array) -> bool:
@@ -72,17 +72,33 @@ class Labeller:
             return labels, places
         before, before_places = self(keys[:-1])
         pairs = arrays.from_numpy(before_places * len(labels) + places).dictionary_encode()
-        both = np.divmod(arrays.slots(pairs.dictionary), len(labels))
-        first, second = map(arrays.from_numpy, both)
-        joined = pc.binary_join_element_wise(before.take(first), labels.take(second), _TAB)
+        first, second = np.divmod(arrays.slots(pairs.dictionary), len(labels))
+        both = kernels.take(before, first), kernels.take(labels, second)
+        joined = kernels.call("binary_join_element_wise", *both, _TAB)
         return joined, arrays.slots(pairs.indices).astype(np.intp)
 
 
 def united(labels: Sequence[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
     """Each label once, and the places there of each array's."""
-    encoded = pa.concat_arrays(labels).dictionary_encode()
+    encoded = kernels.call("dictionary_encode", pa.concat_arrays(labels))
     places = arrays.slots(encoded.indices).astype(np.intp)
     return encoded.dictionary, np.split(places, np.cumsum([len(part) for part in labels[:-1]]))
+
+
+def extended(labels: pa.Array, more: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Distinct labels, followed by those of `more` that are new; and the places of all `more`."""
+    if labels.equals(more):
+        return labels, np.arange(len(labels))
+    places = _find(TextIndex(labels), -1, more)
+    new = np.flatnonzero(places < 0)
+    places[new] = np.arange(len(new)) + len(labels)
+    return pa.concat_arrays([labels, kernels.take(more, new)]), places
+
+
+def ascending(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The labels in order, and where each of those was."""
+    order = arrays.slots(kernels.call("array_sort_indices", labels))
+    return kernels.take(labels, order), order
 
 
 def _find(index: TextIndex, others: int, labels: pa.Array) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.errors import InputError
 from streamscale.core.lists import as_lists
 from streamscale.core.lists import list_kind as list_kind
@@ -60,7 +60,7 @@ class Lists(NamedTuple):
                 f"first has {length:,}. Scaling by position needs one length; a missing list is "
                 "null."
             )
-        items = column.flatten() if len(found) else pa.nulls(0, pa.float64())
+        items = kernels.call("list_flatten", column) if len(found) else pa.nulls(0, pa.float64())
         return cls(items, length, arrays.validity(column) if column.null_count else None)
 
     def matrix(self, values: np.ndarray) -> np.ndarray:

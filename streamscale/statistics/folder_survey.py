@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
-from streamscale.core import arrays
+from streamscale.core import kernels
 from streamscale.engine.scan import ColumnReducer, plan_scan, scan_folders
 from streamscale.engine.sides import TrainingPieces
 from streamscale.executors.base import Executor
@@ -77,7 +77,7 @@ def survey_folders(
     """As `survey_groups`. Either all readings have a function, or none has."""
     folders = list(dict.fromkeys(piece.folders for piece in snapshot.pieces))
     labels, places = Labeller(len(keys))(key_rows(snapshot.select(keys), folders).columns)
-    labels = labels.take(arrays.from_numpy(places))
+    labels = kernels.take(labels, places)
     labels, [codes] = (known.labels, [known.find(labels)]) if known else united([labels])
     check_size(len(labels), len(readings))
     code_of = dict(zip(folders, codes.tolist(), strict=True))

@@ -41,8 +41,8 @@ class _Intervals(NamedTuple):
     def within(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Arrays]:
         """The values that lie in an interval, after the numbers of those intervals."""
         for block in blocks(batches):
-            codes = self.groups.codes([block(key) for key in self.groups.keys])
-            values, gaps, _ = self.reading.values(block(self.name), codes)
+            codes = self.groups.codes([block.whole(key) for key in self.groups.keys])
+            values, gaps, _ = self.reading.values(block.whole(self.name), codes)
             for numbers in self.numbers:
                 low, high = self.low[numbers].take(codes), self.high[numbers].take(codes)
                 is_within = (low <= values) & (values <= high)

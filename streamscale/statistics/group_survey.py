@@ -7,22 +7,29 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamscale.core import arrays, limits
+from streamscale.core import arrays, kernels, limits
 from streamscale.engine.keys import KeyedPiece
 from streamscale.engine.scan import RowReducer, State, merge_in_tree, plan_scan, scan_rows
 from streamscale.executors.base import Executor
-from streamscale.sources.groups import MOST_GROUPS, Groups, Labeller, Remembering, united
+from streamscale.sources.groups import (
+    MOST_GROUPS,
+    Groups,
+    Labeller,
+    Remembering,
+    ascending,
+    extended,
+    united,
+)
 from streamscale.sources.snapshot import Snapshot
-from streamscale.statistics.moment_table import MomentTable
+from streamscale.statistics.moment_table import MomentTable, Part
 from streamscale.statistics.moments import range_overflow
 from streamscale.statistics.summary import Summary
 
 MOST_CELLS = 12_000_000  # groups times columns, which keeps a scaler file within its limit
-_BLOCK_VALUES, _BLOCK_ROWS = 1 << 21, 1 << 18  # enough that work for each group is a small part
-
-Block = Callable[[str], pa.Array]  # gives a column, until the next block is taken
+_BLOCK_VALUES, _BLOCK_ROWS = 1 << 21, 1 << 19  # enough that work for each group is a small part
+_SHORT_ROWS = 1 << 13
+_CELLS = 1 << 12  # fewer groups are each summed in several
 
 
 class Reading(NamedTuple):
@@ -55,23 +62,32 @@ class GroupedMoments(NamedTuple):
             raise range_overflow(name) from None
 
 
+class Block(list[pa.RecordBatch]):
+    """A long run of rows."""
+
+    def whole(self, name: str) -> pa.Array:
+        return arrays.whole(pa.chunked_array([batch.column(name) for batch in self]))
+
+    def parts(self, name: str) -> list[pa.Array]:
+        """A column, joined only if its batches are short."""
+        is_short = sum(map(len, self)) < _SHORT_ROWS * len(self)
+        return [self.whole(name)] if is_short else [batch.column(name) for batch in self]
+
+
 def blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[Block]:
-    """The same rows in longer runs. A column is joined only when it is asked for."""
-    held: list[pa.RecordBatch] = []
-
-    def column(name: str) -> pa.Array:
-        return arrays.whole(pa.chunked_array([batch.column(name) for batch in held]))
-
+    """Each is emptied when the next is taken."""
+    held, rows = Block(), 0
     for batch in filter(len, batches):
-        if held and not held[0].schema.equals(batch.schema):  # a key lost or gained a dictionary
-            yield column
+        most = min(_BLOCK_VALUES // max(batch.num_columns - 1, 1), _BLOCK_ROWS)
+        # The schema changes where a key loses or gains a dictionary.
+        if held and (rows >= most or not held[0].schema.equals(batch.schema)):
+            yield held
             held.clear()
+            rows = 0
         held.append(batch)
-        if sum(map(len, held)) >= min(_BLOCK_VALUES // max(batch.num_columns - 1, 1), _BLOCK_ROWS):
-            yield column
-            held.clear()
+        rows += len(batch)
     if held:
-        yield column
+        yield held
 
 
 def check_size(groups: int, columns: int) -> None:
@@ -85,25 +101,37 @@ class _Reducer(NamedTuple):
     known: Groups | None  # given in a further pass, whose functions take these groups' codes
 
     def _measured(self, block: Block, labels: pa.Array, codes: np.ndarray) -> GroupedMoments:
-        rows, tables, gaps = np.zeros(len(labels), np.int64), {}, {}
-        np.add.at(rows, codes, 1)
+        size, tables, gaps = len(labels) + 1, {}, {}  # the last group takes missing values
+        np.add.at(rows := np.zeros(size, np.int64), codes, 1)
         used = np.flatnonzero(rows)  # a dictionary may have other entries
+        lanes = max(1, min(_CELLS, len(codes) // 64) // size)
+        cells = codes
+        if lanes > 1:
+            cells = codes * lanes
+            cells[: len(cells) // lanes * lanes].reshape(-1, lanes)[:] += np.arange(lanes)
         for name, reading in self.readings.items():
-            values, missing, infs = reading.values(column := block(name), codes)
-            gaps[name] = len(missing) - column.null_count - infs, infs
-            counts = rows - np.bincount(theirs := codes[missing], minlength=len(rows))
-            codes[missing] = len(rows)
+            parts, found, start, nulls, infs = [], [], 0, 0, 0
+            for column in block.parts(name):
+                some = np.s_[start : start + len(column)]
+                values, lacking, more = reading.values(column, codes[some])
+                parts.append(Part(values, cells[some]))
+                found.append(lacking + start)
+                start, nulls, infs = some.stop, nulls + column.null_count, infs + more
+            theirs = cells[missing := np.concatenate(found)]
+            gaps[name] = len(missing) - nulls - infs, infs
+            counts = rows - np.bincount(codes[missing], minlength=size)
+            cells[missing] = len(labels) * lanes
             try:
-                table = MomentTable.of(values, codes, counts)
+                table = MomentTable.of(parts, counts, lanes)
             except OverflowError:
                 raise range_overflow(name) from None
-            codes[missing], tables[name] = theirs, table.at(used)
-        return GroupedMoments(len(codes), labels.take(arrays.from_numpy(used)), tables, gaps)
+            cells[missing], tables[name] = theirs, table.at(used)
+        return GroupedMoments(len(codes), kernels.take(labels, used), tables, gaps)
 
     def _by_block(self, batches: Iterator[pa.RecordBatch]) -> Iterator[GroupedMoments]:
         labeller, distinct = Labeller(len(self.keys)), Remembering(lambda one: united([one]))
         for block in blocks(batches):
-            labels, places = labeller([block(key) for key in self.keys])
+            labels, places = labeller([block.whole(key) for key in self.keys])
             if self.known:
                 labels, codes = self.known.labels, self.known.find(labels)
             else:
@@ -118,22 +146,16 @@ class _Reducer(NamedTuple):
     ) -> GroupedMoments | None:
         if first is None or second is None:
             return first or second
-        labels, places = first.labels, np.arange(len(first.labels))
-        if not labels.equals(second.labels):
-            labels, (_, places) = united([labels, second.labels])
+        labels, places = extended(first.labels, second.labels)
         check_size(len(labels), len(self.readings))
         tables, gaps = {}, {}
         for name, (nans, infs) in first.gaps.items():
             gaps[name] = nans + second.gaps[name][0], infs + second.gaps[name][1]
-            tables[name] = table = first.tables[name].placed(
-                np.s_[: len(first.labels)], len(labels)
-            )
+            ours, theirs = first.tables[name], second.tables[name]
             try:
-                merged = table.at(places).merge(second.tables[name])
+                tables[name] = ours.with_more(theirs, places, len(labels))
             except OverflowError:
                 raise range_overflow(name) from None
-            for array, part in zip(table, merged, strict=True):
-                array[places] = part
         return GroupedMoments(first.rows + second.rows, labels, tables, gaps)
 
 
@@ -165,11 +187,13 @@ def survey_groups(
         tables = dict.fromkeys(readings, MomentTable.empty(0))
         return GroupedMoments(0, pa.nulls(0, pa.binary()), tables, dict.fromkeys(readings, (0, 0)))
     check_size(len(found.labels), len(readings))
-    return in_order(found)
+    found = in_order(found)
+    pa.system_memory_pool().release_unused()  # malloc would keep what the tasks' tables took
+    return found
 
 
 def in_order(found: GroupedMoments) -> GroupedMoments:
-    order = pc.array_sort_indices(found.labels)
+    labels, order = ascending(found.labels)
     for name, table in found.tables.items():
-        found.tables[name] = table.at(arrays.slots(order))
-    return found._replace(labels=found.labels.take(order))
+        found.tables[name] = table.at(order)
+    return found._replace(labels=labels)

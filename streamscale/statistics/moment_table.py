@@ -1,23 +1,51 @@
 """The moments of many groups at once, as arrays with a place for each group."""
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streamscale.statistics.moments import Moments, range_unit
 
-_LANES = 2048
+_LANES, _CACHED_GROUPS = 2048, 1 << 14
 
 
-def _down(function: np.ufunc, start: float, matrix: np.ndarray) -> np.ndarray:
+def _down(function: np.ufunc, matrix: np.ndarray) -> np.ndarray:
     """Fold each column. Several rows are laid side by side first, since short ones are slow."""
     rows, length = matrix.shape
-    whole = rows - rows % (side := _LANES // length + 1)
-    lanes = function.reduce(matrix[:whole].reshape(-1, side * length), initial=start)
-    rest = np.concatenate([lanes.reshape(side, length), matrix[whole:]], dtype=np.float64)
-    return function.reduce(rest)
+    if whole := rows - rows % (side := _LANES // length + 1):
+        lanes = function.reduce(matrix[:whole].reshape(-1, side * length))
+        matrix = np.concatenate([lanes.reshape(side, length), matrix[whole:]])
+    return function.reduce(matrix, dtype=np.float64)
+
+
+def _units(width: np.ndarray) -> np.ndarray | None:
+    """Each range's `range_unit`, unless all are 1."""
+    if not (is_extreme := (width >= 1e120) | ((width > 0) & (width <= 1e-120))).any():
+        return None
+    if (width == np.inf).any():
+        raise OverflowError
+    return np.where(is_extreme, np.ldexp(1.0, np.frexp(width)[1] - 1), 1.0)
+
+
+class Part(NamedTuple):
+    """Values with the cell of each, or else a matrix with a column for each cell."""
+
+    values: np.ndarray
+    cells: np.ndarray | None = None
+
+    def fold(self, function: np.ufunc, totals: np.ndarray) -> None:
+        if self.cells is None:
+            function(totals, _down(function, self.values), out=totals)
+        else:
+            function.at(totals, self.cells, self.values)
+
+    def against(self, function: np.ufunc, numbers: np.ndarray) -> "Part":
+        """A function of each value and its cell's number."""
+        if self.cells is None:
+            return Part(function(self.values, numbers))
+        theirs = numbers.take(self.cells, mode="wrap")
+        return Part(function(self.values, theirs, out=theirs), self.cells)
 
 
 class MomentTable(NamedTuple):
@@ -40,53 +68,44 @@ class MomentTable(NamedTuple):
         return cls(*np.array(rows, np.float64).T.copy())
 
     @classmethod
-    def of(cls, values: np.ndarray, codes: np.ndarray, count: np.ndarray) -> "MomentTable":
-        """Of finite float64 values, each in the group that its code gives, which has `count`.
+    def of(cls, parts: Sequence[Part], count: np.ndarray, lanes: int = 1) -> "MomentTable":
+        """Of finite floats, `count` in each group. One with a count of 0 may hold anything.
 
-        A value with the code after the last group's is left out, and may be anything.
+        Each group has `lanes` cells in a row. Sums in several cells are quicker, and round less.
         """
 
-        def folded(function: np.ufunc, start: float, terms: np.ndarray) -> np.ndarray:
-            function.at(totals := np.full(len(count) + 1, start), codes, terms)
-            return totals[:-1]
+        def cells(*starts: float) -> list[np.ndarray]:
+            return [np.full(len(count) * lanes, start) for start in starts]
 
-        def against(function: np.ufunc, terms: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-            theirs = np.append(numbers, 1.0).take(codes, mode="wrap")
-            return function(terms, theirs, out=theirs)
+        def folded(function: np.ufunc, totals: np.ndarray) -> np.ndarray:
+            return function.reduce(totals.reshape(-1, lanes), axis=1) if lanes > 1 else totals
 
-        return cls._measured(values, count, folded, against)
-
-    @classmethod
-    def of_columns(cls, matrix: np.ndarray) -> "MomentTable":
-        """Of finite floats, with a group for each column."""
-        return cls._measured(matrix, np.full(matrix.shape[1], len(matrix)), _down, operator.call)
-
-    @classmethod
-    def _measured(
-        cls,
-        values: np.ndarray,
-        count: np.ndarray,
-        folded: Callable[[np.ufunc, float, np.ndarray], np.ndarray],  # a result for each group
-        against: Callable[..., np.ndarray],  # a function of each value and its group's number
-    ) -> "MomentTable":
         count, divisor = count.astype(np.float64), np.maximum(count, 1)
         with np.errstate(all="ignore"):
-            low, high = folded(np.minimum, np.inf, values), folded(np.maximum, -np.inf, values)
-            width = np.where(count > 0, high - low, 0.0)
-            if np.isinf(width).any():
-                raise OverflowError
+            low, high, sums = cells(np.inf, -np.inf, 0.0)
+            for part in parts:
+                part.fold(np.minimum, low)
+                part.fold(np.maximum, high)
+                part.fold(np.add, sums)
+            low, high = folded(np.minimum, low), folded(np.maximum, high)
+            units = _units(np.where(count > 0, high - low, 0.0))
             # Centre on a first estimate of the mean: squaring raw values would cancel digits.
-            rough = folded(np.add, 0.0, values) / divisor
+            rough = folded(np.add, sums) / divisor
             shift = np.where(count > 0, np.fmin(np.fmax(rough, low), high), 0.0) + 0.0
-            deviations = against(np.subtract, values, shift)
-            unit: float | np.ndarray = 1.0
-            if (is_extreme := (width >= 1e120) | ((width > 0) & (width <= 1e-120))).any():
-                unit = np.where(is_extreme, np.ldexp(1.0, np.frexp(width)[1] - 1), 1.0)
-                deviations = against(np.divide, deviations, unit)
-            offset = folded(np.add, 0.0, deviations) / divisor
-            squares = folded(np.add, 0.0, np.square(deviations, out=deviations)) / divisor
-            spread = np.sqrt(np.maximum(squares - offset * offset, 0))
-        return cls(count, shift, offset * unit, spread * unit, low + 0.0, high + 0.0)
+            steps: list[tuple[np.ufunc, np.ndarray]] = [(np.subtract, shift.repeat(lanes))]
+            steps += [] if units is None else [(np.divide, units.repeat(lanes))]
+            sums, squares = cells(0.0, 0.0)
+            for part in parts:
+                for step in steps:
+                    part = part.against(*step)
+                part.fold(np.add, sums)
+                np.square(part.values, out=part.values)
+                part.fold(np.add, squares)
+            offset = folded(np.add, sums) / divisor
+            spread = np.sqrt(np.maximum(folded(np.add, squares) / divisor - offset * offset, 0))
+        if units is not None:
+            offset, spread = offset * units, spread * units
+        return cls(count, shift, offset, spread, low + 0.0, high + 0.0)
 
     def unstacked(self) -> Iterator[Moments]:
         for count, shift, offset, spread, low, high in np.stack(self, axis=1).tolist():
@@ -100,7 +119,7 @@ class MomentTable(NamedTuple):
     def std(self, ddof: int) -> np.ndarray:
         return self.spread * np.sqrt(self.count / np.maximum(self.count - ddof, 1))
 
-    def at(self, places: np.ndarray) -> "MomentTable":
+    def at(self, places: np.ndarray | slice) -> "MomentTable":
         return MomentTable(*(array[places] for array in self))
 
     def placed(self, places: np.ndarray | slice, size: int) -> "MomentTable":
@@ -121,15 +140,25 @@ class MomentTable(NamedTuple):
         ours, theirs = (part.count / np.maximum(count, 1) for part in (self, other))
         low, high = np.minimum(self.min, other.min), np.maximum(self.max, other.max)
         with np.errstate(all="ignore"):
-            if (high - low == np.inf).any():
-                raise OverflowError
+            units = _units(high - low)
         gap = (other.shift - self.shift) + (other.offset - self.offset)
-        within = np.hypot(self.spread * np.sqrt(ours), other.spread * np.sqrt(theirs))
-        spread = np.hypot(within, gap * np.sqrt(ours * theirs))
+        a, b, c = (x if units is None else x / units for x in (self.spread, other.spread, gap))
+        spread = np.sqrt(a * a * ours + b * b * theirs + (c * ours) * (c * theirs))
+        spread *= 1.0 if units is None else units
         is_heavier = self.count >= other.count
         shift = np.where(is_heavier, self.shift, other.shift)
         offset = np.where(is_heavier, self.offset + gap * theirs, other.offset - gap * ours)
         return MomentTable(count, shift, offset, spread, low, high)
+
+    def with_more(self, other: "MomentTable", places: np.ndarray, size: int) -> "MomentTable":
+        """A table of `size` groups: these first, and the other's merged in at `places`."""
+        table = self.placed(np.s_[: len(self.count)], size)
+        for start in range(0, len(places), _CACHED_GROUPS):
+            some = np.s_[start : start + _CACHED_GROUPS]
+            merged = table.at(places[some]).merge(other.at(some))
+            for array, part in zip(table, merged, strict=True):
+                array[places[some]] = part
+        return table
 
     def total(self) -> Moments:
         """Of all the groups' values together."""

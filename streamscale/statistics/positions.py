@@ -14,7 +14,7 @@ from streamscale.executors.base import Executor
 from streamscale.sources.frames import TablePiece
 from streamscale.sources.lists import Lists, lengths, position_names
 from streamscale.sources.snapshot import Piece, Snapshot
-from streamscale.statistics.moment_table import MomentTable
+from streamscale.statistics.moment_table import MomentTable, Part
 from streamscale.statistics.moments import range_overflow
 from streamscale.statistics.summary import Summary
 
@@ -94,10 +94,11 @@ class _AllAtOnce(NamedTuple):
         if values.dtype not in (np.float32, np.float64):
             values = values.astype(np.float64)
         if not items.null_count and np.isfinite(values).all():
-            return _Measured(MomentTable.of_columns(values), none, none)
+            return _Measured(MomentTable.of([Part(values)], none + len(values)), none, none)
         valid, is_finite = arrays.validity(items).reshape(values.shape), np.isfinite(values)
         codes = np.where(is_used := valid & is_finite, np.arange(self.length), self.length)
-        table = MomentTable.of(values.astype(np.float64).ravel(), codes.ravel(), is_used.sum(0))
+        part = Part(values.astype(np.float64).ravel(), codes.ravel())
+        table = MomentTable.of([part], np.append(is_used.sum(0), 0)).at(np.s_[:-1])
         return _Measured(table, *((test(values) & valid).sum(0) for test in (np.isnan, np.isinf)))
 
     def _by_block(self, batches: Iterator[pa.RecordBatch]) -> Iterator[_Measured]:

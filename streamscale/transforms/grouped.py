@@ -7,17 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.errors import InputError
 from streamscale.core.rewrites import Keyed, Rewrite
 from streamscale.options import FitOptions
 from streamscale.options.methods import BY_GROUP
-from streamscale.sources.groups import Groups, united
+from streamscale.sources.groups import Groups, ascending, united
 from streamscale.sources.selection import check_key
 from streamscale.statistics.group_survey import check_size
 from streamscale.statistics.moment_table import MomentTable
@@ -37,6 +37,7 @@ from streamscale.transforms.vector_map import VectorMap
 from streamscale.transforms.vocabulary import as_texts, from_texts
 
 _PARAMETERS = ("centre", "divisor", "low", "high", "fill")
+_known_texts: WeakKeyDictionary[Groups, list[str]] = WeakKeyDictionary()
 
 
 class GroupStatistics(NamedTuple):
@@ -176,7 +177,7 @@ class Grouped(Transform):
         overall = self.overall.merged([t.overall for t in others], data)
         labels, _ = united([t.groups.labels for t in parts])
         check_size(len(labels), len(data.summaries))
-        groups = Groups.shared(self.groups.keys, labels.take(pc.array_sort_indices(labels)))
+        groups = Groups.shared(self.groups.keys, ascending(labels)[0])
         moments, logs = [], []
         for t in parts:
             places, found = groups.find(t.groups.labels), t.statistics
@@ -264,7 +265,7 @@ class Grouped(Transform):
             "method": self.method,
             "by": list(self.groups.keys),
             "overall": self.overall.to_dict(),
-            "groups": as_texts(self.groups.labels),
+            "groups": _texts(self.groups),
             "map": _packed(self._parameters()),
             "moments": _packed(moments._asdict()),
             "logs": logs and _packed(logs._asdict()),
@@ -281,7 +282,7 @@ class Grouped(Transform):
         is_alike = (stored["name"], stored["method"]) == (overall.name, overall.method + BY_GROUP)
         if not (fallback and is_alike and keys and size):
             raise ValueError("its groups are malformed")
-        if pc.greater_equal(labels[:-1], labels[1:]).true_count:
+        if kernels.call("greater_equal", labels[:-1], labels[1:]).true_count:
             raise ValueError("its groups are not in order")
         names = [name for name in _PARAMETERS if getattr(fallback, name) is not None]
         parameters: dict[str, Any] = _unpacked(stored["map"], names, size + 1)
@@ -298,6 +299,13 @@ class Grouped(Transform):
     def identity(self) -> object:
         content = b"".join(values.astype("<f8").tobytes() for values in self._parameters().values())
         return [self.overall.identity(), self.groups.digest, hashlib.sha256(content).hexdigest()]
+
+
+def _texts(groups: Groups) -> list[str]:
+    """The labels. Every column stores them, and all share the strings."""
+    if groups not in _known_texts:
+        _known_texts[groups] = as_texts(groups.labels)
+    return list(_known_texts[groups])
 
 
 def _packed(columns: Mapping[str, np.ndarray]) -> dict[str, str]:

@@ -28,7 +28,7 @@ from streamscale.transforms.number import (
 )
 from streamscale.transforms.vector_map import VectorMap
 
-_BLOCK_VALUES = 1 << 15
+_BLOCK_VALUES = 1 << 14
 
 
 def position_options(options: FitOptions, name: str) -> FitOptions:

@@ -225,6 +225,47 @@ def test_each_group_keeps_its_digits_however_far_from_the_others():
     )
 
 
+@pytest.mark.parametrize("groups", [1, 3, 40_000])
+def test_long_blocks_in_several_tasks_agree_with_long_doubles(tune, groups):
+    tune(piece_values=1 << 17, splice_bytes=1 << (22 if groups > 1 else 10))
+    rng, rows = np.random.default_rng(groups), 200_003
+    key = np.append(
+        np.sort(rng.integers(0, groups, 50_000)), rng.integers(0, groups, rows - 50_000)
+    )
+    x, valid = 1e9 + key + rng.choice([0.1, 0.7, 4.3], rows), rng.random(rows) > 0.05
+    table = pa.table(
+        {"key": key, "x": pa.array(x, mask=~valid), "minus": pa.array(-x, mask=~valid)}
+    )
+    path = write("t.parquet", table, row_group_size=90_000)
+    scaler = streamscale.run(path, "out", by="key", workers=2).scaler
+    assert scaler == streamscale.fit(path, by="key", workers=1)
+    found = scaler.columns["x"]
+    codes = pd.Index(map(int, found.groups.labels.to_pylist())).get_indexer(key)[valid]
+    count, values = np.bincount(codes, minlength=len(found.groups)), x[valid].astype(np.longdouble)
+
+    def means(terms):
+        np.add.at(sums := np.zeros(len(count), np.longdouble), codes, terms)
+        return sums / np.maximum(count, 1)
+
+    gaps = values - 1e9 - means(values - 1e9)[codes]
+    moments, spread = found.statistics.moments, np.sqrt(means(gaps**2))
+    np.testing.assert_array_equal(moments.count, count)
+    np.testing.assert_allclose(moments.spread, spread, 1e-14, 1e-18)
+    extremes = pd.Series(x[valid]).groupby(codes).agg(["min", "max"])
+    np.testing.assert_array_equal(np.transpose(moments[4:])[count > 0], extremes)
+    varies, out = spread[codes] > 1e-9, read("out/train").to_pandas()[valid]
+    wanted = gaps[varies] / (spread * np.sqrt(count / np.maximum(count - 1, 1)))[codes][varies]
+    np.testing.assert_allclose(out["x"][varies], wanted, atol=1e-6)
+    np.testing.assert_array_equal(out["minus"], -out["x"])
+
+
+def test_keys_of_any_bytes_stay_apart():
+    keys = [b"\xff\t", b"\xff\\t", b"\xff\\\t", b"\\N", None]
+    table = pa.table({"key": keys * 2, "x": [*range(5), *range(10, 60, 10)]})
+    scaled = streamscale.fit(table, by="key", ddof=0).transform(table)
+    assert scaled["x"].to_pylist() == [-1] * 5 + [1] * 5
+
+
 def test_long_integers_merge_and_come_back():
     table = pa.table({"key": [0, 1] * 3, "x": [2**60 + n for n in (1, 10, 2, 20, 3, 30)]})
     merged = streamscale.merge(*(streamscale.fit(p, by="key") for p in (table[:2], table[2:])))

@@ -129,6 +129,17 @@ def test_long_row_groups_of_full_lists_keep_their_digits(tune, dtype):
     )
 
 
+def test_few_rows_of_long_lists_are_shared_among_tasks(tune, monkeypatch):
+    tune(piece_bytes=1 << 20)
+    x, tasks = np.random.default_rng(0).normal(size=(3000, 100)), []
+    lists = pa.FixedSizeListArray.from_arrays(x.ravel(), 100)
+    path, chunk = write("in.parquet", {"v": lists}, row_group_size=1000), positions._AllAtOnce.chunk
+    monkeypatch.setattr(positions._AllAtOnce, "chunk", lambda *a: tasks.append(1) or chunk(*a))
+    scaler = streamscale.fit(path, columns="v", workers=1)
+    assert len(tasks) == 3
+    assert [one.mean for one in scaler.statistics.values()] == pytest.approx(x.mean(0))
+
+
 def test_drift_compares_positions_as_it_would_columns(monkeypatch, cli):
     monkeypatch.setattr(positions, "_BLOCK_VALUES", 60)
     train, new = vectors(0), vectors(1)
