@@ -67,7 +67,7 @@ def gathered(batches: Iterable[pa.RecordBatch], rows: int, most: int) -> Iterato
 
 
 def _joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """Empties the list, so that the parts are freed before the whole is used."""
+    """Join the batches and empty the list, so that they are freed before the whole is used."""
     batch = pa.concat_batches(held) if len(held) > 1 else held[0]
     held.clear()
     return batch

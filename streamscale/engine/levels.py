@@ -31,7 +31,7 @@ def _of_chunk(
 
 
 def counted_entries(piece: Piece, schema: pa.Schema, tuning: Tuning) -> Iterator[Counted]:
-    """Parts of each column, in no order."""
+    """Yield each column's entries with their counts, a part at a time. Entries may repeat."""
     (stored, mask, side), others = stored_side(piece), {field.name: field for field in schema}
     texts = [name for name, field in others.items() if arrays.is_text(field.type)]
     if texts and stored and stored.has_long_groups:

@@ -8,7 +8,7 @@ from streamscale.engine.recipe import Recipe
 
 
 def take_recoded(recipe: Recipe) -> tuple[Recipe, list[Recoded]]:
-    """The recipe without those rewrites, and they."""
+    """Split a recipe into the rest, and the rewrites that replace a dictionary of text."""
     texts = {name for name in recipe.stored if arrays.is_text(recipe.reads.field(name).type)}
     recoded = [r for r in recipe.others if isinstance(r, Recoded) and r.inputs[0] in texts]
     taken = set(map(id, recoded))

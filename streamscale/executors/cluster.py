@@ -151,7 +151,7 @@ class ClusterExecutor(Executor):
         return client
 
     def _start_cluster(self, workers: int) -> str:
-        """Gives the scheduler's address.
+        """Start a local cluster, and give its scheduler's address.
 
         The workers are started here, since Dask's would run the caller's script again, print
         tracebacks at Ctrl-C, and outlive a job that is killed.
@@ -247,7 +247,7 @@ class ClusterExecutor(Executor):
             return self.client.submit(_run, _Call(work, task), key=key)
 
     def _wait(self, future: Any) -> None:
-        """Dask would wait for ever on a cluster that has lost all its workers."""
+        """Wait for a task. Dask's own wait never ends on a cluster that has lost its workers."""
         while True:
             with suppress(TimeoutError):
                 future.exception(timeout=_POLL_SECONDS)

@@ -86,7 +86,7 @@ def _indexed(held: list[tuple[pa.Array | None, Block]]) -> tuple[pa.Array, list[
 def text_batches(
     at: OpenGroup, name: str, mask: RowMask | None, tuning: Tuning
 ) -> Iterator[tuple[pa.Array, list[Sequence[Share]]]]:
-    """Entries, which may repeat, and the blocks that use them: of all rows, or of each side."""
+    """Yield some entries and the blocks that index them, as one list or one for each side."""
     held: list[tuple[pa.Array | None, Block]] = []
     size = 0
     for dictionary, block in _blocks(at, name, tuning):

@@ -28,7 +28,7 @@ def _of_rows(columns: int, bytes_each: int) -> Demand:
 
 
 def of_training(block_width: int, weights: int) -> Demand:
-    """Copies of the curvature and of θ. Each task sums them, and the job factors their total."""
+    """The memory for the curvature and θ. Each task sums them; the job factors the total."""
     from streamscale.training.curvature import KEPT_VALUES
 
     size = 8 * (min(block_width**2, KEPT_VALUES) + 4 * weights)
@@ -36,13 +36,13 @@ def of_training(block_width: int, weights: int) -> Demand:
 
 
 def of_sketches(columns: int, rows: int) -> Demand:
-    """Quantile sketches, which are largest while the scaler is written as JSON."""
+    """The memory for quantile sketches, which peaks while the scaler is written as JSON."""
     values = columns * min(rows, EXACT_VALUES)
     return Demand(_beyond(330 * values, 40 * MB), _beyond(72 * values, 20 * MB))
 
 
 def of_documents(size: int) -> Demand:
-    """Scalers and models whose files have `size` bytes."""
+    """The memory for scalers and models whose files have `size` bytes."""
     return Demand(_beyond(7 * size, 20 * MB), _beyond(2 * size, 10 * MB))
 
 
@@ -66,7 +66,7 @@ def _of_files(snapshot: Snapshot, needs: Needs, target: Target | None) -> Demand
 def of_input(
     snapshot: Snapshot, needs: Needs, target: Target | None, options: Sequence[object], trains: bool
 ) -> Demand:
-    """For all of a job's passes at once, so that a refusal names an amount that is enough."""
+    """The memory for all of a job's passes, so that a refusal names enough for them all."""
     names, demand = snapshot.schema.names, _of_files(snapshot, needs, target)
     demand += Demand(*[4 * _KB * _beyond(len(names), _USUAL_COLUMNS)] * 2)
     required, wanted = set(needs.numbers), needs.wanted_columns is not None

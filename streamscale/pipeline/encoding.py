@@ -34,7 +34,7 @@ class Encoded(NamedTuple):
 
 
 def import_encoders(options: FitOptions) -> None:
-    """Before a job forks its workers, each of which would otherwise import them again."""
+    """Import the encoders before a job forks, or each worker would import them again."""
     if methods := {method for _, method in options.encode_rules} - {"none"}:
         import streamscale.parquet.recode
         import streamscale.statistics.level_survey  # noqa: F401
@@ -159,7 +159,7 @@ def fit_encoders(
     reserved: dict[str, str],
     executor: Executor,
 ) -> Encoded:
-    """No column that this gives a transform or a reason for is scaled as a number."""
+    """Fit the encoders of --encode. A column that gets one, or a reason, is not scaled."""
     if not options.encode or snapshot.is_empty:
         return Encoded([], {})
     from streamscale.statistics.level_survey import survey_levels

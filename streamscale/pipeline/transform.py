@@ -26,7 +26,7 @@ def write_scaled(
     job: Job,
     subfolders: list[str],
 ) -> None:
-    """Datasets that are written together, as train and test are, get the same types."""
+    """Write each snapshot scaled into its subfolder. All get the same output types."""
     inputs = [read_fields(scaler.writers, snapshot) for snapshot in snapshots]
 
     def widest(t: Transform) -> Rewrite:

@@ -67,7 +67,7 @@ def _short(content: object) -> str:
 
 
 def with_summary(job: str, source: Source, recipe: object) -> str:
-    """A job's fingerprint, and after it a digest of each unit or, of too many, each group."""
+    """A job's fingerprint, then a digest of each unit or, if they are many, of each group."""
     are_files = not any(file.folders for file in source.files)
     if are_files and len(source.files) > _SUMMARIZED:  # a new one would pass for a changed group
         return job

@@ -23,7 +23,7 @@ _CONTOUR_ROWS = 2000
 
 
 def sample_sweep(scaler: Scaler, model: Model, sample: Sample) -> Sweep | None:
-    """None if the sample cannot be trained on, as when it misses a rare label."""
+    """Compare rates on the sample. None if it cannot be trained on, as without a rare label."""
     snapshot, executor = table_snapshot(sample.table), LocalExecutor(1, processes=False)
     sampled = set(sample.table.column_names)
     present = (t for t in scaler.transforms if sampled.issuperset(t.feature_sources(True)))
@@ -44,7 +44,7 @@ def sample_sweep(scaler: Scaler, model: Model, sample: Sample) -> Sweep | None:
 def sample_contours(
     scaler: Scaler, model: Model, sample: Sample
 ) -> tuple[list[str], Contours, Contours, int] | None:
-    """For two of the heaviest features: the most telling, and the least like it in units."""
+    """J raw and scaled, over the most telling heavy feature and one unlike it in units."""
     column: pa.Array = arrays.whole(sample.table[model.target])
     target = TargetCoding(model.target, model.labels).numbers(column)
     rows = np.flatnonzero(np.isfinite(target))

@@ -81,7 +81,7 @@ def _columns(findings: Findings) -> Iterator[str]:
 
 
 def _sizes(model: Model) -> np.ndarray:
-    """Of the scaled weights, in the order of the model's table: the largest over the labels."""
+    """Each scaled weight's absolute value, the largest over the labels, in table order."""
     return np.delete(np.abs(model.predictor.table).max(axis=0), len(model.scaler.columns))
 
 

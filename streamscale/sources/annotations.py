@@ -41,7 +41,7 @@ _WRITERS: dict[bytes, Callable[[Any], Iterator[str]]] = {
 
 
 def annotated_columns(schema: pa.Schema) -> set[str]:
-    """Periods, intervals, times and extension types."""
+    """The columns that hold periods, intervals, times or extension types."""
     noted: set[str] = set()
     for key, content in (schema.metadata or {}).items():
         if key in _WRITERS:

@@ -41,7 +41,7 @@ def spelled(values: pa.Array) -> pa.Array:
 
 
 def spelled_times(texts: pa.Array) -> pa.Array:
-    """As `spelled`, for times that Arrow has already spelled in full."""
+    """Canonical bytes for times that Arrow has cast to text: no trailing zeros or midnight."""
     return kernels.replace_regex(_trimmed(texts), " 00:00:00$", "").cast(pa.binary())
 
 

@@ -66,7 +66,7 @@ class InputFile(NamedTuple):
         return self.format == "parquet"
 
     def identity(self) -> object:
-        """Equal for two names of one file."""
+        """A value that is equal for two names of one file."""
         if self.entry.location.store:
             return self.entry.location.site, self.entry.location.path
         status = os.stat(self.entry.location)

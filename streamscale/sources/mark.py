@@ -19,7 +19,7 @@ KEY = b"streamscale"
 
 
 class PastSplit(NamedTuple):
-    """A split by chance that rows have been through."""
+    """A random split that rows have been through."""
 
     key: str | None
     seed: int
@@ -40,7 +40,7 @@ class Mark:
         return max((split.turn + 1 for split in self.splits or () if split.key is None), default=0)
 
     def after(self, splits: Iterable[PastSplit] | None) -> "Mark":
-        """Of rows that have been through these splits too."""
+        """The mark of these rows once they have also been through `splits`."""
         if self.splits is None or splits is None:
             return replace(self, splits=self.splits or tuple(splits or ()) or None)
         return replace(self, splits=tuple(sorted({*self.splits, *splits}, key=repr)))

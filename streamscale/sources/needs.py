@@ -54,7 +54,7 @@ class Needs:
 def model_needs(
     numbers: Iterable[str], target: str | None, loss: str, types: Mapping[str, str] | None = None
 ) -> Needs:
-    """For a scaler's `numeric_inputs` and `input_types`."""
+    """What a model needs of its data, given its scaler's `numeric_inputs` and `input_types`."""
     targets = [] if target is None or loss == "logistic" else [target]
     return Needs((*numbers, *targets), types=types or {})
 

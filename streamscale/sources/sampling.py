@@ -41,12 +41,12 @@ def _holds_numbers(kind: pa.DataType) -> bool:
 
 
 def as_numbers(column: pa.Array) -> np.ndarray:
-    """With NaN for null. Text gives none."""
+    """A column's numbers, with NaN for null. Any other column gives an empty array."""
     return arrays.with_nans(column) if _holds_numbers(column.type) else np.empty(0)
 
 
 def _taken(batches: Iterable[pa.RecordBatch], rows: np.ndarray) -> pa.RecordBatch:
-    """These rows, without first copying the batches into one."""
+    """Take these rows, which ascend, without first copying the batches into one."""
     parts, start = list[pa.RecordBatch](), 0
     for batch in batches:
         first, last = rows.searchsorted([start, start + len(batch)])

@@ -38,7 +38,7 @@ def _is_whole(kind: pa.DataType) -> bool:
 def select_columns(
     snapshot: Snapshot, wanted_columns: ColumnSelection, reserved: dict[str, str]
 ) -> Selection:
-    """`reserved` gives the target and the split key, each with what it is."""
+    """Choose the columns to scale. `reserved` names those with another role, such as target."""
     fields = snapshot.fields
     snapshot.select(reserved)
     for pattern in (*wanted_columns.columns, *wanted_columns.exclude):

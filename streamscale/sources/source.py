@@ -85,7 +85,7 @@ class Source:
 
     @property
     def identity(self) -> object:
-        """Changes whenever the listed data does."""
+        """A value that changes whenever the listed data does."""
         columns = self.table and self.table.columns.description
         return columns, list(map(self.identify, self.files))
 

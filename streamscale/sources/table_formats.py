@@ -61,6 +61,7 @@ def tables_listed(files: Iterable[Location]) -> dict[Location, TableFormat]:
 
 
 def tables_among(folders: list[Location]) -> dict[Location, TableFormat]:
+    """Those of these folders that have a table's log."""
     kinds = zip(folders, for_each(_format_of, folders), strict=True)
     return {folder: kind for folder, kind in kinds if kind}
 

@@ -72,20 +72,20 @@ class _Counting:
         return self.reducers[name].finish(counts.rows, counts.totals(self.most_bytes))
 
     def count_task(self, task: tuple[list[str], list[Piece]]) -> _Counts:
-        """Several results are in flight at once, so large ones stay on disk."""
+        """Count some of the rows. Several results are in flight, so large ones stay on disk."""
         found = self.count(*task)
         hold_within(found.values(), self.most_bytes // 2)
         return found
 
     def whole_task(self, task: tuple[list[str], list[Piece]]) -> dict[str, Any]:
-        """For a task that has every row, so that only the results travel."""
+        """Count and finish columns whose rows are all in this task, so that no counts travel."""
         found = self.count(*task)
         return {name: self.finish((name, found.pop(name))) for name in list(found)}
 
 
 @contextmanager
 def _spill_folder() -> Iterator[str]:
-    """Private, and named so that a later job clears it if this one is killed."""
+    """A private folder, named so that a later job clears it if this one is killed."""
     os.mkdir(folder := os.path.join(tempfile.gettempdir(), temporary_name()), 0o700)
     try:
         yield folder

@@ -26,7 +26,7 @@ def checksums(keys: pa.Array) -> np.ndarray:
 
 
 def _sections(keys: pa.Array, depth: int) -> np.ndarray:
-    """A quick hash comes first. Sections that it leaves too large are cut by a thorough one."""
+    """Each key's section of a spilled file: by a quick hash at depth 0, and then by CRC-32."""
     if keys.type != pa.binary():
         return (arrays.slots(keys).astype(np.int64) >> _BITS * depth).astype(np.uint8)
     if not depth:
@@ -42,7 +42,7 @@ class LevelTally(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """With room for the objects themselves, and for each key's slot in a hash table."""
+        """The memory that it takes, with room for each key's slot in a hash table."""
         return 1024 + self.keys.nbytes + 48 * len(self.keys)
 
     def at(self, places: np.ndarray) -> "LevelTally":

@@ -75,8 +75,9 @@ def _judged(whole: Moments, parts: _Parts) -> Outliers | None:
 
 
 def _is_suspect(moments: Moments, nearest: float) -> bool:
-    """Outliers at one end inflate the spread, which puts the other end near the mean.
+    """Whether a column's moments suggest outliers.
 
+    Outliers at one end inflate the spread, which puts the other end near the mean.
     At both ends, they lie beyond a normal tail, or so far out that a handful would suffice.
     """
     if not (std := moments.std(0)):

@@ -28,7 +28,7 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, ordered: np.ndarray, error: float, exact_values: int = EXACT_VALUES) -> "Sketch":
-        """Of sorted finite values."""
+        """The sketch of sorted finite values."""
         count = len(ordered)
         if not count:
             return cls.empty()
@@ -49,7 +49,7 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of_counted(cls, values: np.ndarray, counts: np.ndarray) -> "Sketch":
-        """Exact, of at least one finite value. They are in no order, and each has its count."""
+        """The exact sketch of one or more finite values, in any order, each with its count."""
         order = values.argsort()
         values, through = values[order], counts[order].cumsum()
         is_last = np.append(values[1:] != values[:-1], True)
@@ -93,7 +93,7 @@ class Sketch(NamedTuple):
         return Sketch(self.values[index], self.below[index], self.through[index])
 
     def moved(self, by: int) -> "Sketch":
-        """Of the same values plus `by`. Those that round to one value become one."""
+        """The sketch of the same values plus `by`. Those that round to one value become one."""
         if not self.rows:
             return self
         values = less(self.values, -by)
@@ -108,7 +108,7 @@ class Sketch(NamedTuple):
         return np.minimum(first, middle), np.maximum(last, middle)
 
     def quantiles(self, fractions: np.ndarray) -> np.ndarray:
-        """Interpolated between ranks, as NumPy's default is."""
+        """The quantiles at these fractions, interpolated between ranks as NumPy's are."""
         ranks = np.maximum.accumulate(np.column_stack(self.rank_spans()).ravel())
         return np.interp(fractions * (self.rows - 1), ranks, np.repeat(self.values, 2))
 

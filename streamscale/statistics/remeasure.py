@@ -43,7 +43,7 @@ def remeasure(
     executor: Executor,
     stage: str,
 ) -> dict[str, Summary]:
-    """Each function takes its column's values less the origin in `summaries`.
+    """Summarize a function of each column, which takes the values less their origin.
 
     A column whose sketch holds every value is not read again.
     """
@@ -60,10 +60,6 @@ def remeasure(
     return found
 
 
-def _clipped(low: float, high: float, values: np.ndarray) -> np.ndarray:
-    return np.clip(values, low, high)
-
-
 def _clipped_sketch(sketch: Sketch, low: float, high: float) -> Sketch:
     values = np.unique(np.clip(sketch.values, low, high))
     below, through = sketch.bounds_at(values)
@@ -77,9 +73,11 @@ def held_summaries(
     fractions: tuple[float, float],
     executor: Executor,
 ) -> dict[str, Summary]:
-    """Of each column held within these quantiles, which thus become its minimum and maximum."""
+    """Summarize each column clipped to these quantiles, which thus become its extremes."""
     bounds = {name: summary.exact.quantiles(*fractions) for name, summary in summaries.items()}
-    functions = {name: partial(_clipped, low, high) for name, (low, high) in bounds.items()}
+    functions = {
+        name: partial(np.clip, a_min=low, a_max=high) for name, (low, high) in bounds.items()
+    }
     held = remeasure(snapshot, functions, summaries, executor, "clipped statistics")
     for name, raw in summaries.items():
         sketch = raw.exact.sketch and _clipped_sketch(raw.exact.sketch, *bounds[name])

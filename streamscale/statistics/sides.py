@@ -25,7 +25,7 @@ class _Sides(NamedTuple):
     outliers: Tally | None
 
     def test_summary(self) -> Summary | None:
-        """With its count of values outside the training range, if that is known."""
+        """The test side's summary, or None if its count outside the training range is lost."""
         if _is_within(self.test.moments, self.train.moments):
             return self.test
         return self.outliers and self.test._replace(outside=int(self.outliers.counts.sum()))

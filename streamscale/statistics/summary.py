@@ -30,12 +30,12 @@ class Summary(NamedTuple):
         return self._moved(origin)._replace(origin=origin, from_origin=self) if origin else self
 
     def less(self, origin: int) -> "Summary":
-        """Of the values less `origin`, with every digit that was measured."""
+        """The summary of the values less `origin`, with every digit that was measured."""
         return self.exact._moved(self.origin - origin)
 
     @property
     def exact(self) -> "Summary":
-        """Of the values less their origin, if they have one."""
+        """The summary of the values less their origin, if they have one."""
         return self.from_origin or self
 
     def quantiles(self, *fractions: float) -> list[float]:
@@ -79,7 +79,7 @@ _scratch = _Scratch()
 
 
 def reblocked(chunks: Iterable[Values], block: np.ndarray) -> Iterator[Values]:
-    """The same values in `block`, refilled, so that short pages cost no more. Tallies pass."""
+    """Regroup short chunks into `block`, which is reused. A `Tally` is yielded as it is."""
     size, filled = len(block), 0
     for chunk in chunks:
         if isinstance(chunk, Tally):
@@ -120,7 +120,7 @@ def summarize(
     sketch_rows: int | None = None,
     within: tuple[float, float] | None = None,
 ) -> Summary:
-    """Of a column's non-null values. `sketch_rows`, the snapshot's rows, asks for quantiles."""
+    """Summarize non-null values. Give `sketch_rows`, the table's length, to keep quantiles."""
     if sketch_rows is None:
         return _without_sketch(chunks, within)
     total = Summary(sketch=Sketch.empty())

@@ -92,7 +92,7 @@ class Transform(ABC):
         return self.outputs
 
     def named(self, unique: Callable[[str], str]) -> Self:
-        """With output names from `unique`, which gives one like it that no other column has."""
+        """A copy whose outputs are named by `unique`, which turns a name into a free one."""
         return self
 
     @property
@@ -105,7 +105,7 @@ class Transform(ABC):
         return kind if name in self.inputs[1:] else number_type(name, kind, where)
 
     def output_types(self, kind: pa.DataType, dtype: str | None) -> Sequence[pa.DataType]:
-        """For a first input of the type `kind`, and the user's --dtype."""
+        """The outputs' types, for a first input of the type `kind` and the user's --dtype."""
         return [scaled_type(kind, dtype)] * len(self.outputs)
 
     @abstractmethod
@@ -121,7 +121,7 @@ class Transform(ABC):
         return Computed(self.inputs, fields, self.keeps_input, self.apply)
 
     def as_written(self, dtype: str | None) -> list[Rewrite]:
-        """What checks an output that stands in its input's place, and gives it its type."""
+        """Rewrites that check and retype its output, for data that is already encoded."""
         return []
 
     def invert(self, columns: Sequence[pa.Array], counts: Counter[str]) -> Sequence[pa.Array]:
@@ -143,11 +143,11 @@ class Transform(ABC):
         return self
 
     def for_outputs(self) -> Self:
-        """Without what only raw data needs, where that is much to send to each task."""
+        """A lighter copy for tasks that read only its outputs, and so need no lookup tables."""
         return self
 
     def describe_features(self) -> Sequence[Feature]:
-        """One for each of `features`."""
+        """What a model needs to know of each of `features`."""
         return [Feature()] * len(self.features)
 
     def level_names(self, feature: str) -> Sequence[str]:

@@ -123,7 +123,7 @@ def measure_drift(
     known: Mapping[str, Summary] | None = None,
     is_scaled: bool = False,
 ) -> Drift:
-    """`known` has the summaries of columns that need not be read, with their values outside."""
+    """Compare a snapshot with the training data. Columns in `known` are not read again."""
     used = (t.name for t in scaler.transforms if t.outputs or t.name in snapshot.fields)
     names = [name for name in dict.fromkeys(used) if name in scaler.summaries]
     found = _summaries(snapshot, names, scaler, executor, known or {})
@@ -159,7 +159,7 @@ def _summaries(
     executor: Executor,
     known: Mapping[str, Summary],
 ) -> Folded[Summary]:
-    """Measured as the training columns were, and against their ranges."""
+    """Summarize columns as the fit did, and count the values outside its ranges."""
     trained = {name: scaler.summaries[name].exact.moments for name in names}
     sketches = {name for name in names if scaler.summaries[name].exact.sketch}
     known = {name: summary for name, summary in known.items() if name not in sketches}

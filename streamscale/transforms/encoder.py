@@ -90,7 +90,7 @@ class Encoder(Transform):
 
     @property
     def csv_type(self) -> str | None:
-        """Numbers are left open, so that a word among them is an unseen level and no error."""
+        """Only text is forced, so that a word among numbers is an unseen level and no error."""
         return "string" if self.raw_type == "string" else None
 
     def level_counts(self, feature: str) -> np.ndarray:
@@ -130,7 +130,7 @@ class Encoder(Transform):
     def count(
         self, codes: np.ndarray, counts: Counter[str], rows: np.ndarray | None = None
     ) -> None:
-        """Tell the user of these codes, each of which stands for one row or for `rows`."""
+        """Add the missing and unseen among these codes to `counts`. `rows` weighs each code."""
         for word, code in self.counted:
             found = np.count_nonzero(codes == code) if rows is None else rows[codes == code].sum()
             counts[f"{word} {self.name}"] += int(found)
@@ -198,7 +198,7 @@ class Encoder(Transform):
         return self.counts[codes] > 0
 
     def looks_scaled(self, values: np.ndarray) -> bool:
-        """As outputs they are the usual ones, and as raw values nearly all would be new."""
+        """Whether the values are mostly outputs of training, and nearly all unseen if raw."""
         trained = np.flatnonzero(self.is_trained(np.arange(len(self.counts))))
         outputs = trained if self.table is None else self.table[trained]
         as_outputs = np.isin(values.astype(np.float32), outputs.astype(np.float32)).mean()

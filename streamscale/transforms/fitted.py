@@ -22,7 +22,7 @@ class Fitted:
     transforms: tuple[Transform, ...]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is cached, since read-only mappings do not pickle."""
+        """Pickle the fields alone, since the cached read-only mappings do not pickle."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property

@@ -121,7 +121,7 @@ class NumberTransform(Transform):
 
     @property
     def basis(self) -> Summary:
-        """Of the values that it was fitted to: the training column, after --clip-quantiles."""
+        """The summary that it was fitted to: of the training column, after --clip-quantiles."""
         return self.held or self.summary
 
     @property
@@ -178,7 +178,7 @@ class NumberTransform(Transform):
     def inverse_map(
         self, marked_type: str | None, dtype: str | None, fractional: bool = False
     ) -> "Inverse":
-        """`fractional` says that a fill or a clip has put fractions among the values."""
+        """The inverse. `fractional` says that a fill or a clip put fractions among integers."""
         kind = pa.type_for_alias(dtype or marked_type or self.raw_type)
         fractional |= any(value % 1 for value in (self.fill or 0, *(self.clip or ())))
         fractional |= self.saturates and self.raw_type.startswith("float")
@@ -188,7 +188,7 @@ class NumberTransform(Transform):
         return Inverse(self, kind, fractional or marked_type is not None)
 
     def unscaled(self) -> "NumberTransform":
-        """In raw units, but still clipped and filled."""
+        """The transform that clips and fills as this one does, but keeps raw units."""
         if self.keeps_input:
             return self
         same, kind = Linear(float(-self.origin), origin=self.origin), _number_class("none")
@@ -337,7 +337,7 @@ class Inverse(NamedTuple):
             return self.typed(self.transform.map.invert(scaled), scaled.dtype)
 
     def typed(self, values: np.ndarray, scaled_dtype: np.dtype) -> np.ndarray:
-        """Raw values less the origin, with it and in their type."""
+        """Add the origin back to raw values, and give them in the column's raw type."""
         dtype, name, origin = DTYPES[self.type], self.transform.name, self.transform.origin
         if dtype.kind == "f" or not len(values):
             return (less(values, -origin) if origin else values).astype(dtype, copy=False)

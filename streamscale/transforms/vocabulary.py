@@ -55,7 +55,7 @@ def shown(level: str) -> str:
 
 
 def _commonest(tally: LevelTally, most: int) -> LevelTally:
-    """The `most` levels whose codes come first. Only the last of them is in its place."""
+    """The `most` levels that get the first codes, unsorted, but with the lowest-ranked last."""
     least = np.partition(tally.counts, -most)[-most]
     above, tied = np.flatnonzero(tally.counts > least), np.flatnonzero(tally.counts == least)
     room = most - len(above)

@@ -81,7 +81,7 @@ def _write(
     claim: Claim,
     compression: str | None,
 ) -> int | None:
-    """Gives how many feature values took the training mean, if all parts were written now."""
+    """Write the table. Gives how many values were filled, or None if the job was resumed."""
     for pattern in patterns:
         snapshot.matching(pattern)
     to = job.destination()
