@@ -69,7 +69,8 @@ class Curvature:
     """
 
     block: np.ndarray
-    diagonals: np.ndarray  # for each output, of the intercept and then of the codes; or empty
+    # For each output, the intercept's row; or empty. For it and the codes, that is the diagonal.
+    diagonals: np.ndarray
     is_root: bool = False  # the block is R, with RᵀR the curvature
 
     def merge(self, other: "Curvature") -> "Curvature":
@@ -115,7 +116,7 @@ def measure_curvature(
         return Curvature(block, diagonals, as_root), []
     if weights is not None and not batch.layout.is_coupled:
         each = batch.weighted(weights * (1 - weights) if is_softmax else weights[None])
-        diagonals = each.sum(axis=1, dtype=np.float64, keepdims=True)
+        diagonals = batch.dense_sums(each).astype(np.float64)
         weights, batch = each.mean(axis=0), batch._replace(codes=[])
     elif weights is not None:
         weights = batch.weighted(weights)

@@ -33,13 +33,13 @@ class Inverse:
         )
         first = gram.times(objective.loss.most_curvature / layout.outputs)
         block = _factored(objective, first, units, rounding)
-        diagonals = np.zeros((layout.outputs, 1 + sum(layout.cardinalities)))
+        diagonals = np.zeros((layout.outputs, layout.width))
         diagonals[:, : first.diagonals.size // layout.outputs] = first.diagonals
         return cls(objective, gram.block, units, block, diagonals)
 
     def take(self, curvature: Curvature, rounding: float) -> None:
         self.block = _factored(self.objective, curvature, self.units, rounding)
-        if curvature.diagonals.size:  # of the intercepts, and perhaps of the codes
+        if curvature.diagonals.size:  # perhaps without the codes
             self.diagonals[:, : curvature.diagonals.shape[1]] = curvature.diagonals
 
     def remember(self, move: np.ndarray, change: np.ndarray) -> None:
@@ -92,10 +92,16 @@ class Inverse:
         layout = self.objective.layout
         if layout.is_coupled:
             return self.block.solve(gradient)
-        table, masses = gradient.reshape(layout.outputs, -1).copy(), self.diagonals[:, 0] + 1e-300
-        shares = np.maximum(masses / masses.mean(), 1e-6)
-        table[:, : layout.dense] = self.block.solve(table[:, : layout.dense]) / shares[:, None]
-        solve_codes(layout, table, self.diagonals[:, 1:], self.objective.ridge, masses)
+        table = gradient.reshape(layout.outputs, -1).copy()
+        dense, (sums, codes) = table[:, : layout.dense], np.hsplit(self.diagonals, [layout.dense])
+        masses = sums[:, -1] + 1e-300
+        # Labels share the block, but each has its curvature around a centre of its own.
+        shifts = sums / masses[:, None] - sums.sum(axis=0) / masses.sum()
+        shifts[:, -1] = 0
+        dense[:] = self.block.solve(dense - shifts * dense[:, -1:])
+        dense /= np.maximum(masses / masses.mean(), 1e-6)[:, None]
+        dense[:, -1] -= np.vecdot(shifts, dense)
+        solve_codes(layout, table, codes, self.objective.ridge, masses)
         # Adding one amount to every label's score changes nothing but the penalty.
         return (table - table.mean(axis=0) if layout.outputs > 1 else table).ravel()
 

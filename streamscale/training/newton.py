@@ -13,6 +13,7 @@ from streamscale.training.objective import Measured, Objective, Probe
 from streamscale.training.stopping import Evidence
 
 _RETUNINGS = 20
+_NEARLY_SEPARATED = 1000  # times the J of an exact fit
 _SINGLE = 1e-10  # rounding above this is float32's
 
 
@@ -169,6 +170,8 @@ class Newton:
                 / inverse.objective.layout.outputs
             )
             loss = replace(loss, edge=math.ceil(1 - math.log(slack)))
+            if self.cost < _NEARLY_SEPARATED * self.evidence.exact_fit and not inverse.is_exact:
+                others.append(self.theta)  # once every row is on its side, doubling θ does the rest
         return Probe(
             loss,
             np.array([self.theta, self.step, *others]),

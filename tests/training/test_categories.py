@@ -172,6 +172,28 @@ def test_j_after_a_single_epoch_is_that_of_all_rows(monkeypatch, labels, is_larg
     assert (model.record.stop, model.record.remaining) == ("epochs", 1) and best.converged
 
 
+def many_labels(features):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, features))
+    scores = x @ rng.normal(size=(features, 100)) + rng.gumbel(size=(6000, 100))
+    return pd.DataFrame(x).add_prefix("x").assign(y=scores.argmax(axis=1))
+
+
+def test_a_hundred_labels_that_each_have_their_own_region():
+    frame = many_labels(20)
+    model = streamscale.train(frame, target="y", loss="logistic")
+    x, y = frame.drop(columns="y"), frame["y"]
+    exact = LogisticRegression(C=1e9, solver="newton-cg", tol=1e-7).fit(x, y)
+    assert model.converged and len(model.history) < 40
+    assert model.record.cost == pytest.approx(metrics.log_loss(y, exact.predict_proba(x)), rel=1e-4)
+
+
+def test_a_hundred_labels_that_the_features_separate():
+    model = streamscale.train(frame := many_labels(50), target="y", loss="logistic")
+    assert model.converged and model.record.separated
+    assert (model.predict(frame) == frame["y"]).all()
+
+
 def test_a_rate_that_overflows_the_penalty_spoils_no_other():
     frame, options = shops("squared", 1, 2000, 20), {"target": "y", "encode": "ordinal"}
     good, wild = streamscale.sweep(frame, rates=[0.1, 1e4], **options).trials
