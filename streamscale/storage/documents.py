@@ -1,10 +1,11 @@
 """The JSON files that streamscale stores: strict, versioned, and exact to the last bit."""
 
 import hashlib
+import io
 import json
 import math
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from streamscale.core import limits
@@ -27,23 +28,28 @@ def digest(content: object) -> str:
 _dumps = json.JSONEncoder(allow_nan=False).encode
 
 
-def _lines(value: Any, indent: str = "") -> str:
+def _lines(value: Any, indent: str = "") -> Iterator[str]:
     """A line for each key, and for each object in a list. A wide table has one for each column."""
     inner = indent + "  "
     if isinstance(value, list) and value and isinstance(value[0], dict):
-        return "[\n" + ",\n".join(inner + _dumps(item) for item in value) + f"\n{indent}]"
-    if not isinstance(value, dict) or not value:
-        return _dumps(value)
-    text = _dumps if len(value) > 100 else lambda item: _lines(item, inner)
-    members = (f"{inner}{_dumps(key)}: {text(item)}" for key, item in value.items())
-    return "{\n" + ",\n".join(members) + f"\n{indent}}}"
+        for place, item in enumerate(value):
+            yield from (",\n" if place else "[\n", inner, _dumps(item))
+        yield f"\n{indent}]"
+    elif isinstance(value, dict) and value:
+        for place, (key, item) in enumerate(value.items()):
+            yield f"{',' if place else '{'}\n{inner}{_dumps(key)}: "
+            yield from [_dumps(item)] if len(value) > 100 else _lines(item, inner)
+        yield f"\n{indent}}}"
+    else:
+        yield _dumps(value)
 
 
 def encode(kind: str, body: Mapping[str, Any]) -> bytes:
-    head = {"format": f"streamscale.{kind}", "version": VERSIONS[kind]}
-    content = (_lines(head | dict(body)) + "\n").encode()
-    limits.check(len(content), limits.DOCUMENT_BYTES, f"The size of the {kind} file in bytes")
-    return content
+    head, content = {"format": f"streamscale.{kind}", "version": VERSIONS[kind]}, io.BytesIO()
+    content.writelines(map(str.encode, _lines(head | dict(body))))  # joins would copy it often
+    content.write(b"\n")
+    limits.check(content.tell(), limits.DOCUMENT_BYTES, f"The size of the {kind} file in bytes")
+    return content.getvalue()
 
 
 def save(address: Address, kind: str, body: Mapping[str, Any]) -> None:
