@@ -48,7 +48,7 @@ def with_outliers(
     exposed = {
         name: t
         for name, t in fitted.items()
-        if isinstance(t, NumberTransform) and not (t.resists_outliers or t.held or t.keeps_input)
+        if isinstance(t, NumberTransform) and t.suffers_outliers
     }
     found = find_outliers(snapshot, {name: t.summary for name, t in exposed.items()}, executor)
     return {**fitted, **{name: replace(exposed[name], outliers=one) for name, one in found.items()}}

@@ -52,9 +52,8 @@ def concerns(
         "Infinite values": [name for name in statistics if statistics[name].infs],
     }
     found = [Concern(title, _ADVICE[title], names) for title, names in columns.items() if names]
-    for name, t in numbers.items():
-        if t.outliers:
-            advice = f"{t.outliers}. {OUTLIER_ADVICE}."
-            found.append(Concern("A few values set the scale", advice, [name]))
+    for t in scaler.transforms:
+        notes = (note for note in t.warnings() if note.endswith(OUTLIER_ADVICE))
+        found += [Concern("A few values set the scale", f"{note}.", [t.name]) for note in notes]
     about_model = model.record.concerns() if model else {}
     return [*(Concern(title, advice, []) for title, advice in about_model.items()), *found]

@@ -16,9 +16,9 @@ from streamscale.statistics.summary import Summary, finite_part, reblocked, summ
 from streamscale.statistics.survey import reduce_columns
 from streamscale.storage.documents import finite, known_keys
 
-_FAR = 3  # standard deviations from the mean
+FAR = 3  # standard deviations from the mean
 # Of the variance, without the outliers. A common value must lie farther out to pass for a code.
-_MOST_KEPT, _MOST_KEPT_BY_CODES = 0.1, 0.02
+MOST_KEPT, MOST_KEPT_BY_CODES = 0.1, 0.02
 _HANDFUL, _RARE = 10, 0.001  # in rows, and as a fraction of them; a repeated value counts once
 _SAMPLE_ROWS, _SAMPLE_VALUES = 4096, 1 << 18
 
@@ -46,7 +46,7 @@ class _Splitter(NamedTuple):
 
     def chunk(self, name: str, values: Iterator[Values], /) -> _Parts:
         whole, parts = self.moments[name], [Moments()] * 3
-        reach = _FAR * (whole.std(0) or 0.0)
+        reach = FAR * (whole.std(0) or 0.0)
         for block in reblocked(values, np.empty(BLOCK)):
             found, counts = finite_part(block)
             below, above = found < whole.mean - reach, found > whole.mean + reach
@@ -67,7 +67,7 @@ def _judged(whole: Moments, parts: _Parts) -> Outliers | None:
     kept = ((rest.std(0) or 0.0) / (whole.std(0) or 1.0)) ** 2
     odd = sum(1 if end.min == end.max else end.count for end in (below, above))
     few = max(_HANDFUL, _RARE * rest.count)
-    most_kept = _MOST_KEPT if below.count + above.count <= few else _MOST_KEPT_BY_CODES
+    most_kept = MOST_KEPT if below.count + above.count <= few else MOST_KEPT_BY_CODES
     if kept > most_kept or odd > few:
         return None
     farthest = max(whole.min, whole.max, key=lambda end: abs(end - whole.mean))
@@ -83,8 +83,8 @@ def _is_suspect(moments: Moments, nearest: float) -> bool:
     if not (std := moments.std(0)):
         return False
     near, far = sorted([(moments.mean - moments.min) / std, (moments.max - moments.mean) / std])
-    suffices = far * far * _HANDFUL > (1 - _MOST_KEPT) * moments.count
-    return far > _FAR and (near < nearest or near > 2 * _FAR or suffices)
+    suffices = far * far * _HANDFUL > (1 - MOST_KEPT) * moments.count
+    return far > FAR and (near < nearest or near > 2 * FAR or suffices)
 
 
 def _narrow_at_first(suspects: Mapping[str, Moments], schema: pa.Schema, piece: Piece) -> list[str]:
@@ -93,8 +93,8 @@ def _narrow_at_first(suspects: Mapping[str, Moments], schema: pa.Schema, piece: 
     batch, narrow = next(piece.batches(schema, schema.names, rows)), []
     for (name, whole), column in zip(suspects.items(), batch.columns, strict=True):
         scores = np.subtract(arrays.present(column), whole.mean, dtype=np.float64) / whole.std(0)
-        near = scores[np.abs(scores) <= _FAR]
-        if not len(near) or (near.var() < 1.5 * _MOST_KEPT and near.min() < near.max()):
+        near = scores[np.abs(scores) <= FAR]
+        if not len(near) or (near.var() < 1.5 * MOST_KEPT and near.min() < near.max()):
             narrow.append(name)
     return narrow
 

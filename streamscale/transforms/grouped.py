@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
@@ -19,6 +19,7 @@ from streamscale.options import FitOptions
 from streamscale.options.methods import BY_GROUP
 from streamscale.sources.groups import Groups, ascending, united
 from streamscale.sources.selection import check_key
+from streamscale.statistics.group_outliers import outlying
 from streamscale.statistics.group_survey import check_size
 from streamscale.statistics.moment_table import MomentTable
 from streamscale.statistics.moments import Moments
@@ -27,6 +28,7 @@ from streamscale.storage.documents import known_keys
 from streamscale.transforms.base import Feature, FitData, Transform, scaled_type
 from streamscale.transforms.maps import Linear
 from streamscale.transforms.number import (
+    OUTLIER_ADVICE,
     Inverse,
     NumberTransform,
     is_noise,
@@ -252,7 +254,18 @@ class Grouped(Transform):
             ),
         }
         counts = {note: np.count_nonzero(holds) for note, holds in notes.items()}
-        return [f"{n:,} of {len(self.groups):,} groups {note}" for note, n in counts.items() if n]
+        found = [f"{n:,} of {len(self.groups):,} groups {note}" for note, n in counts.items() if n]
+        return [*found, *self._outlier_warnings()]
+
+    def _outlier_warnings(self) -> Iterator[str]:
+        places, values = outlying(self.statistics.moments)
+        if len(places) and self.overall.suffers_outliers:
+            [label] = as_texts(self.groups.labels[places[0] : places[0] + 1])
+            yield (
+                f"In {len(places):,} of {len(self.groups):,} groups, a few values make nearly all "
+                f"of the variance, as {values[0] + self.overall.origin:,.10g} does in {label!r}. "
+                f"{OUTLIER_ADVICE}"
+            )
 
     def _parameters(self) -> dict[str, np.ndarray]:
         found = {name: getattr(self.map, name) for name in _PARAMETERS}

@@ -145,6 +145,11 @@ class NumberTransform(Transform):
         return not self.keeps_input and is_constant(self.basis, self.raw_type)
 
     @property
+    def suffers_outliers(self) -> bool:
+        """Whether a few far values would spoil its scaling."""
+        return not (self.resists_outliers or self.held or self.keeps_input)
+
+    @property
     def affine(self) -> Linear | None:
         """The whole transform as a straight line, if it is one and has no origin."""
         return self.map.affine if not (self.clip or self.origin) and self.fill is None else None

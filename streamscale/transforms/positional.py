@@ -1,7 +1,7 @@
 """A column of lists of one length, each position scaled by its statistics."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -16,10 +16,13 @@ from streamscale.core.rewrites import Computed, Rewrite
 from streamscale.options import FitOptions
 from streamscale.options.methods import BY_POSITION
 from streamscale.sources.lists import Lists, list_type, position_names
+from streamscale.statistics.group_outliers import outlying
+from streamscale.statistics.moment_table import MomentTable
 from streamscale.statistics.summary import Summary
 from streamscale.storage.documents import known_keys
 from streamscale.transforms.base import Feature, FitData, Transform, scaled_type
 from streamscale.transforms.number import (
+    OUTLIER_ADVICE,
     Forward,
     Inverse,
     NumberTransform,
@@ -171,7 +174,18 @@ class Positional(Transform):
 
     def warnings(self) -> list[str]:
         notes = Counter(note for t in self.parts for note in t.warnings())
-        return [f"{note}, at {n:,} of {len(self.parts):,} positions" for note, n in notes.items()]
+        found = [f"{note}, at {n:,} of {len(self.parts):,} positions" for note, n in notes.items()]
+        return [*found, *self._outlier_warnings()]
+
+    def _outlier_warnings(self) -> Iterator[str]:
+        table = MomentTable.stacked([t.summary.exact.moments for t in self.parts])
+        places, values = outlying(table)
+        if len(places) and (worst := self.parts[places[0]]).suffers_outliers:
+            yield (
+                f"At {len(places):,} of {len(self.parts):,} positions, a few values make nearly "
+                f"all of the variance, as {values[0] + worst.summary.origin:,.10g} does in "
+                f"{worst.name}. {OUTLIER_ADVICE}"
+            )
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"parts": [t.to_dict() for t in self.parts]}
