@@ -18,7 +18,7 @@ class _SideCounter:
     """Counts indices, with each one's side as a further low bit. Narrow ones go several at once."""
 
     def __init__(self, entries: int, rows: int) -> None:
-        self._entries, self._bits = entries, (2 * entries - 1).bit_length()
+        self._entries, self._bits = entries, max(2, (2 * entries - 1).bit_length())
         self._pairings = 0
         while self._bits << self._pairings + 1 <= min(MOST_BITS, rows.bit_length() - 4):
             self._pairings += 1

@@ -253,3 +253,11 @@ def test_a_run_learns_what_it_would_from_the_training_side_alone(small_pages, op
         found, expected = read(f"out/{side}"), read(f"apart/{side}")
         assert found.drop_columns("x").equals(expected.drop_columns("x"))
         np.testing.assert_allclose(found["x"], expected["x"], atol=1e-12)
+
+
+def test_a_constant_column_in_a_long_row_group_is_split():
+    rows = 600_000
+    pq.write_table(pa.table({"x": np.arange(rows) % 3, "year": np.full(rows, 2024)}), "in.parquet")
+    scaler = streamscale.run("in.parquet", "out", test_fraction=0.2).scaler
+    year = scaler.statistics["year"]
+    assert (year.count, year.mean) == (pq.read_table("out/train").num_rows, 2024)
