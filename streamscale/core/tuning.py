@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
     part_bytes: tuple[int, int] = (8 * MB, 256 * MB)  # between these, a 32nd of the input
     fragment_bytes: int = 16 * MB  # of each band of columns of a row group that tasks share
     group_bytes: int = 8 * MB  # of a row group that is encoded anew, before encoding
-    block_rows: int = 1 << 17  # at a time, of a chunk that is split; fewer than 2²⁰
+    block_rows: int = 1 << 17  # at a time, of a chunk that is split
     held_bytes: int = (
         16 * MB
     )  # of a chunk that is split; one with more and a dictionary is read twice

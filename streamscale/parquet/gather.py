@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core.arrays import ValueMap
+from streamscale.core.footprint import gathered
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
@@ -71,11 +72,14 @@ class _GroupGatherer(GroupSplitter):
         raise Unsupported  # decoding counts them
 
     def _decoded(self, at: OpenGroup, leaf: int, is_mapped: bool) -> Iterator[pa.RecordBatch]:
-        batches: list[pa.RecordBatch] = []
-        for group in self._groups:
-            with s.blaming(group.file):
-                batches += super()._decoded(group.at, leaf, is_mapped)
-        yield pa.concat_batches(batches)
+        decoded = super()._decoded
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for group in self._groups:
+                with s.blaming(group.file):
+                    yield from decoded(group.at, leaf, is_mapped)
+
+        return gathered(batches(), sum(self._counts), self._tuning.batch_bytes)
 
 
 class Gatherer:

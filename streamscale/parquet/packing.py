@@ -6,6 +6,8 @@ from streamscale.parquet.bitpacked import all_present
 from streamscale.parquet.pages import Bytes
 from streamscale.parquet.structs import varint
 
+_LONGEST_RUN = 1 << 19  # so that its header has at most three bytes
+
 
 def narrowest(bits: int) -> np.dtype:
     return np.dtype("<u1" if bits <= 8 else "<u2" if bits <= 16 else "<u4")
@@ -58,7 +60,7 @@ def _bit_packed(numbers: np.ndarray, width: int) -> list[Bytes]:
 
 
 def _run_lengths(numbers: np.ndarray, changes: np.ndarray, width: int) -> Bytes:
-    """For fewer than 2²⁰ numbers, so that a run's header has at most three bytes."""
+    changes[_LONGEST_RUN::_LONGEST_RUN] = True
     ends = np.append(np.flatnonzero(changes), len(changes))
     headers, values = np.diff(ends, prepend=-1) << 1, numbers.take(ends).astype(np.int64)
     size = (width + 7) // 8 + 1

@@ -61,3 +61,9 @@ def test_a_mask_gives_any_window_of_its_rows():
         _, inner = mask.cut([start, rows])
         assert np.array_equal(inner.window(0, rows).is_test, is_test[start : start + rows])
         assert inner.counts[1] == is_test[start : start + rows].sum()
+
+
+def test_runs_of_millions_are_packed():
+    indices = np.repeat(np.uint8([0, 2, 1]), [2_500_000, 10, 1 << 20])
+    pages = [(b"".join(packed_indices(indices, 3)), len(indices))]
+    np.testing.assert_array_equal(np.concatenate([*unpacking.decode_indices(pages, 3)]), indices)
