@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import warnings
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -55,11 +56,12 @@ def _receive(pipe: IO[bytes]) -> bytes:
     return message
 
 
-def _answer(request: bytes) -> bytes:
-    """Run a pickled task, and pickle (result, None) or (None, error)."""
+def _answer(request: bytes, known: list[Any]) -> bytes:
+    """Run a pickled task, and pickle (result, None) or (None, error). `known` has the last work."""
     try:
         work, task = pickle.loads(request)
-        return pickle.dumps((work(task), None), pickle.HIGHEST_PROTOCOL)
+        known[0] = work or known[0]
+        return pickle.dumps((known[0](task), None), pickle.HIGHEST_PROTOCOL)
     except BaseException as error:
         import traceback
 
@@ -75,6 +77,7 @@ def _answer(request: bytes) -> bytes:
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
     """A worker's main loop. It exits as soon as the job's process is gone, even within a task."""
     received: SimpleQueue[bytes] = SimpleQueue()
+    known = [None]
 
     def listen() -> None:
         try:
@@ -87,7 +90,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
         reuse_freed_memory()
         threading.Thread(target=listen, daemon=True).start()
         while True:
-            _send(replies, _answer(received.get()))
+            _send(replies, _answer(received.get(), known))
     finally:
         os._exit(1)
 
@@ -111,8 +114,9 @@ class Worker(ABC):
 
     requests: IO[bytes]
     replies: IO[bytes]
+    _known: Callable[[], object] | None = None  # a weak reference to the work that it holds
 
-    def start(self, work: Callable[[Any], Any], task: Any) -> None:
+    def start(self, work: Callable[[Any], Any] | None, task: Any) -> None:
         """Send a task without waiting for its result."""
         request = pickle.dumps((work, task), pickle.HIGHEST_PROTOCOL)
         try:
@@ -121,7 +125,9 @@ class Worker(ABC):
             raise _died() from None
 
     def call(self, work: Callable[[Any], Any], task: Any) -> Any:
-        self.start(work, task)
+        """A pass's work, which may hold a large scaler, is sent only with the first task."""
+        is_known, self._known = self._known and self._known() is work, None
+        self.start(None if is_known else work, task)
         try:
             reply = _receive(self.replies)
         except (EOFError, OSError):
@@ -129,6 +135,7 @@ class Worker(ABC):
         result, error = pickle.loads(reply)
         if error is not None:
             raise error
+        self._known = weakref.ref(work)
         return result
 
     @abstractmethod

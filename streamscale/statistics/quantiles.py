@@ -85,10 +85,11 @@ class Sketch(NamedTuple):
         rows = self.rows
         from_end = np.minimum(self.through, rows - self.through)
         budget = (error * np.minimum(rows, _TAIL_FACTOR * from_end)).astype(np.int64)
-        reach = (self.below.searchsorted(self.through + budget, "right") - 1).tolist()
-        kept, last = [0], len(reach) - 1
-        while kept[-1] < last:
-            kept.append(max(reach[kept[-1]], kept[-1] + 1))
+        reach = self.below.searchsorted(self.through + budget, "right") - 1
+        following = np.maximum(reach, np.arange(1, len(reach) + 1)).data
+        kept, at, last = [0], 0, len(reach) - 1
+        while at < last:
+            kept.append(at := following[at])
         index = np.array(kept)
         return Sketch(self.values[index], self.below[index], self.through[index])
 

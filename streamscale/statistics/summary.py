@@ -49,6 +49,9 @@ class Summary(NamedTuple):
         sketch = self.sketch and self.sketch.moved(by)
         return self._replace(moments=self.moments.moved(by), sketch=sketch)
 
+    def without_sketch(self) -> "Summary":
+        return self.exact._replace(sketch=None).plus(self.origin)
+
     def thinned(self, error: float) -> "Summary":
         if self.from_origin:
             return self.from_origin.thinned(error).plus(self.origin)

@@ -83,8 +83,12 @@ class Features:
     ) -> "Features":
         fields = read_fields(scaler.transforms, snapshot, is_scaled).values()
         reads = pa.schema([*fields, *(target.fields(snapshot) if target else [])])
-        maps = (m if (m := scaler.value_maps.get(t.name)) is t else None for t in scaler.transforms)
-        features = cls(scaler.transforms, tuple(maps), reads, is_scaled, target)
+        maps = tuple(
+            m.for_tasks() if (m := scaler.value_maps.get(t.name)) is t else None
+            for t in scaler.transforms
+        )
+        transforms = tuple(m or t for m, t in zip(maps, scaler.transforms, strict=True))
+        features = cls(transforms, maps, reads, is_scaled, target)
         return features.without_levels() if is_scaled else features
 
     def without_levels(self) -> "Features":

@@ -174,8 +174,15 @@ class NumberTransform(Transform):
     def apply(self, columns: Sequence[pa.Array], counts: Counter[str]) -> Sequence[pa.Array]:
         return [map_array(columns[0], Forward(self, pa.float64(), self.origin))]
 
+    def for_tasks(self) -> Self:
+        """Without the sketches, which only a fit needs and which dwarf the rest."""
+        if self.summary.sketch is None:
+            return self
+        held = self.held and self.held.without_sketch()
+        return replace(self, summary=self.summary.without_sketch(), held=held)
+
     def rewrite(self, kind: pa.DataType, dtype: str | None) -> Rewrite:
-        return Mapped(self.name, Forward(self, scaled_type(kind, dtype), self.map.origin))
+        return Mapped(self.name, Forward(self.for_tasks(), scaled_type(kind, dtype), self.origin))
 
     def inverse(self, marked_type: str | None, dtype: str | None) -> list[Rewrite]:
         return [Mapped(self.name, self.inverse_map(marked_type, dtype))]
@@ -190,7 +197,7 @@ class NumberTransform(Transform):
         # With an origin, float64 would lose far more than a fill's fraction.
         if fractional and not self.origin and pa.types.is_integer(kind):
             kind = pa.float64()
-        return Inverse(self, kind, fractional or marked_type is not None)
+        return Inverse(self.for_tasks(), kind, fractional or marked_type is not None)
 
     def unscaled(self) -> "NumberTransform":
         """The transform that clips and fills as this one does, but keeps raw units."""
