@@ -137,7 +137,8 @@ def batches(
 
     `features` has a row for each record and a column for each of the scaler's. Missing features
     take the training mean, and rows without a target are skipped. A text target, or one with
-    `positive`, comes as its label's number. A batch also has `.codes`, `.weight` and `.kept`.
+    `positive`, comes as its label's number; see `Scaler.labels`. A batch also has `.codes`,
+    `.weight` and `.kept`.
     """
     from streamscale.pipeline.jobs.batches import Order, batches
     from streamscale.transforms.scaled_check import Claim

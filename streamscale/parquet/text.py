@@ -66,7 +66,8 @@ def _blocks(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[tuple[pa.Array
     for batch in decode(at.source, at.footer, [at.number], [name], step):
         column, start = batch.column(0)[max(given - start, 0) :], start + len(batch)
         if rows := len(column := column.cast(pa.string())):
-            yield None, Block(start - rows, rows, column.is_valid(), column.drop_null(), False)
+            values = column.drop_null() if column.null_count < rows else np.empty(0, np.uint8)
+            yield None, Block(start - rows, rows, column.is_valid(), values, False)
 
 
 def _indexed(held: list[tuple[pa.Array | None, Block]]) -> tuple[pa.Array, list[Block]]:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+import pyarrow as pa
+
+from streamscale.core import arrays
 from streamscale.core.errors import InputError, UsageError, listing, suggestion, warn
 from streamscale.executors.base import Executor
 from streamscale.options import ColumnSelection, FitOptions, matches
@@ -77,18 +80,35 @@ def fit_snapshot(
 
         transforms.append(positional := fit_list(snapshot, name, fitting, executor))
         summaries |= {part.name: part.summary for part in positional.parts}
-    data = data._replace(summaries=summaries)
+    kinds = {name: arrays.plain_type(snapshot.fields[name].type) for name in flagged}
+    floats = {name: raw_type_name(k) for name, k in kinds.items() if pa.types.is_floating(k)}
+    data = data._replace(summaries=summaries, raw_types={**data.raw_types, **floats})
     flags = (transform_class(_FLAG).fit(name, _FLAG, data) for name in flagged)
     encoded = {(t.name, output) for t in encoders for output in t.outputs}  # onehot has the flag
     transforms += [*encoders, *(t for t in flags if (t.name, *t.outputs) not in encoded)]
     places = {name: place for place, name in enumerate(dict.fromkeys([*used, *flagged]))}
     transforms.sort(key=lambda t: places[t.name])
-    scaler = Scaler.of(transforms, data, left, _csv_types(snapshot, left), sources)
+    scaler = Scaler.of(transforms, data, left, _csv_types(snapshot, left, keys), sources)
     scaler.names_after(snapshot.fields)  # refuses an output whose name is taken
     point_out(scaler)
     unencoded = unencoded_columns(snapshot, scaler.left)
     units = {n: unit for n, unit in snapshot.units.items() if n in used or n in reserved}
-    return replace(scaler, tables=snapshot.tables, units=units, unencoded=unencoded)
+    labels = _labels(snapshot, [n for n, role in reserved.items() if role == "target"], executor)
+    return replace(scaler, tables=snapshot.tables, units=units, labels=labels, unencoded=unencoded)
+
+
+def _labels(
+    snapshot: Snapshot, targets: list[str], executor: Executor
+) -> dict[str, tuple[str, ...]]:
+    """A text target's labels, so that `batches` numbers them alike in any data."""
+    found = {}
+    for name in targets:
+        if arrays.is_text(snapshot.select([name])[0].type):
+            from streamscale.training.target import MOST_LABELS, label_counts
+
+            if 0 < len(counts := label_counts(snapshot, name, executor)) <= MOST_LABELS:
+                found[name] = tuple(sorted(counts))
+    return found
 
 
 def _numbers(
@@ -146,12 +166,16 @@ def _flagged(
     return list(dict.fromkeys(flagged))
 
 
-def _csv_types(snapshot: Snapshot, names: Iterable[str]) -> dict[str, str]:
-    """CSV states no types, so later files are read as the fit read these columns."""
-    if not snapshot.has_inferred_types:
-        return {}
-    types = {name: str(snapshot.fields[name].type) for name in names if name not in snapshot.keys}
-    return {n: kind for n, kind in types.items() if kind in ("int64", "double", "string", "bool")}
+def _csv_types(snapshot: Snapshot, left: Iterable[str], keys: Iterable[str]) -> dict[str, str]:
+    """CSV states no types, so later files are read as the fit read these columns.
+
+    After a fit on any other input, that matters only for the `keys` that are text.
+    """
+    fields = snapshot.fields
+    types = {name: str(fields[name].type) for name in left if snapshot.has_inferred_types}
+    types |= {name: "string" for name in keys if arrays.is_text(fields[name].type)}
+    known = ("int64", "double", "string", "bool")
+    return {n: kind for n, kind in types.items() if kind in known and n not in snapshot.keys}
 
 
 def point_out(scaler: Scaler) -> None:

@@ -106,7 +106,12 @@ def combine(scalers: Sequence[Scaler], names: Sequence[str]) -> Scaler:
     )
     combined = Scaler.of(transforms, data, left, _widest_types(scalers), sources)
     tables = tuple(table for scaler in scalers for table in scaler.tables)
-    return replace(combined, tables=tables, units=units)
+    labels = {
+        name: tuple(sorted({label for scaler in scalers for label in scaler.labels[name]}))
+        for name in first.labels
+        if all(name in scaler.labels for scaler in scalers)
+    }
+    return replace(combined, tables=tables, units=units, labels=labels)
 
 
 def _widest_types(scalers: Sequence[Scaler]) -> dict[str, str]:

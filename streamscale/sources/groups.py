@@ -17,18 +17,19 @@ import pyarrow as pa
 from streamscale.core import arrays, kernels
 from streamscale.core.distinct import Distinct
 from streamscale.core.text_index import TextIndex
-from streamscale.sources.identity import spelled
+from streamscale.sources.identity import Respelling, spelled
 
 Answer = TypeVar("Answer")
+Spell = Callable[[pa.Array], pa.Array]
 
 MOST_GROUPS = 2_000_000
 _MISSING, _TAB = arrays.from_strings(["\\N", "\t"]).view(pa.binary())
 _shared: "weakref.WeakValueDictionary[str, Groups]" = weakref.WeakValueDictionary()
 
 
-def _escaped(entries: pa.Array) -> pa.Array:
+def _escaped(spell: Spell, entries: pa.Array) -> pa.Array:
     """The label of each entry, and then that of null."""
-    labels = pa.concat_arrays([spelled(entries), pa.nulls(1, pa.binary())])
+    labels = pa.concat_arrays([spell(entries), pa.nulls(1, pa.binary())])
     starts, content = arrays.string_bytes(labels)
     if b"\\" in (text := content[: starts[-1]].tobytes()) or b"\t" in text:
         labels = kernels.replace_regex(labels, r"\\", r"\\\\")
@@ -58,8 +59,8 @@ class Remembering(threading.local, Generic[Answer]):
 class Labeller:
     """Gives labels, which may repeat or go unused, and each row's place among them."""
 
-    def __init__(self, keys: int) -> None:
-        self._escaped = [Remembering(_escaped) for _ in range(keys)]
+    def __init__(self, keys: int, spell: Callable[[int], Spell] = lambda _: spelled) -> None:
+        self._escaped = [Remembering(partial(_escaped, spell(key))) for key in range(keys)]
 
     def __call__(self, keys: Sequence[pa.Array]) -> tuple[pa.Array, np.ndarray]:
         if _is_uniform(last := keys[-1]):
@@ -101,6 +102,11 @@ def ascending(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return kernels.take(labels, order), order
 
 
+def _key_of(labels: pa.Array, key: int) -> pa.Array:
+    """Of each label, the part that one key gives."""
+    return kernels.replace_regex(labels, rf"^(?:[^\t]*\t){{{key}}}([^\t]*)(?s:.*)", r"\1")
+
+
 def _find(index: TextIndex, others: int, labels: pa.Array) -> np.ndarray:
     places, is_known = index.find(labels)
     return np.where(is_known, places, others).astype(np.intp)
@@ -111,7 +117,8 @@ class Groups:
 
     def __init__(self, keys: tuple[str, ...], labels: pa.Array) -> None:
         self.keys, self.labels = keys, labels  # binary, ascending
-        self._last, self._labeller = threading.local(), Labeller(len(keys))
+        self._last = threading.local()
+        self._labeller = Labeller(len(keys), lambda key: Respelling(partial(_key_of, labels, key)))
         self.find = Remembering(partial(_find, TextIndex(labels), len(labels)))  # labels to codes
 
     @classmethod

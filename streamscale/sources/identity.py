@@ -3,7 +3,10 @@
 Stored splits rely on these spellings never changing.
 """
 
+from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +14,13 @@ import pyarrow as pa
 from streamscale.core import arrays, kernels
 
 _SECOND_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+_INFERRED = (
+    (r"^(?:\+|(-))?0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?$", r"\1\2\3"),
+    (r"^(\d{4}-\d\d-\d\d)[T ]00:00:00(?:\.0+)?Z?$", r"\1"),
+    (r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+|(\.\d*[1-9])0*)?Z?$", r"\1 \2\3"),
+    ("^(?i)true$", "true"),
+    ("^(?i)false$", "false"),
+)
 
 
 def spelled(values: pa.Array) -> pa.Array:
@@ -43,6 +53,40 @@ def spelled(values: pa.Array) -> pa.Array:
 def spelled_times(texts: pa.Array) -> pa.Array:
     """Canonical bytes for times that Arrow has cast to text: no trailing zeros or midnight."""
     return kernels.replace_regex(_trimmed(texts), " 00:00:00$", "").cast(pa.binary())
+
+
+def as_inferred(texts: pa.Array) -> pa.Array:
+    """Levels as they are spelled once a reader has inferred their type: 01 is 1, and True true."""
+    for pattern, replacement in _INFERRED:
+        texts = kernels.replace_regex(texts, pattern, replacement)
+    return texts
+
+
+class Respelling:
+    """Finds the text levels that values with a type stand for, as the month 1 does for "01".
+
+    A reader of folders or of CSV infers types anew each time. A level's exact spelling wins, and a
+    value that could be either of two others is neither.
+    """
+
+    def __init__(self, levels: Callable[[], pa.Array]) -> None:
+        self._levels = levels
+
+    @cached_property
+    def _typed(self) -> dict[bytes, bytes]:
+        inferred = as_inferred(levels := self._levels())
+        if inferred.equals(levels):
+            return {}
+        pairs = set(zip(inferred.to_pylist(), levels.to_pylist(), strict=True))
+        rivals = Counter(plain for plain, _ in pairs)
+        return {plain: level for plain, level in pairs if plain != level and rivals[plain] == 1}
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        """As `spelled`."""
+        levels = spelled(values)
+        if arrays.is_text(values.type) or not self._typed:
+            return levels
+        return pa.array([self._typed.get(one, one) for one in levels.to_pylist()], pa.binary())
 
 
 def _trimmed(texts: pa.Array) -> pa.Array:

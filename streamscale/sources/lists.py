@@ -27,11 +27,11 @@ def is_one_list(value: Any) -> bool:
     return not np.iterable(value) or not any(map(np.iterable, value))
 
 
-def as_column(value: Any) -> pa.Array:
+def as_column(value: Any, is_record: bool) -> pa.Array:
     """A mapping's value for a list column: one list, several, or a matrix."""
     if isinstance(value, pa.Array | pa.ChunkedArray):
         return arrays.whole(value)
-    return pa.array([value] if is_one_list(value) else list(value))
+    return pa.array([value] if is_record else list(value))
 
 
 def lengths(column: pa.Array) -> np.ndarray:

@@ -69,9 +69,10 @@ def snapshot_samples(
 ) -> Iterator[Sample]:
     """The first rows, each column read only when asked for; then rows from all over the data.
 
-    `wanted` says of each column whether it is of use only if it holds numbers.
+    `wanted` says of each column whether it is of use only if it holds numbers. One that is absent
+    has no values.
     """
-    fields = snapshot.select(wanted)
+    fields = snapshot.select(name for name in wanted if name in snapshot.fields)
     numeric = snapshot.numbers(f.name for f in fields if wanted[f.name] and _holds_numbers(f.type))
     if schema := pa.schema([*numeric, *(f for f in fields if not wanted[f.name])]):
         for sample in _samples(snapshot, executor, schema):

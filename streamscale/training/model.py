@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from types import MappingProxyType
 from typing import Any
@@ -15,7 +15,6 @@ from streamscale.core.errors import UsageError, missing_column
 from streamscale.options import LOSSES, TrainOptions
 from streamscale.options.typecheck import checked
 from streamscale.sources import frames
-from streamscale.sources.lists import as_column
 from streamscale.storage import documents
 from streamscale.storage.documents import Address, known_keys
 from streamscale.training.batch import Layout
@@ -23,7 +22,14 @@ from streamscale.training.features import Features
 from streamscale.training.predictor import Predictor, likeliest, probabilities
 from streamscale.training.record import Record
 from streamscale.training.target import Label, TargetCoding
-from streamscale.transforms.in_memory import evidence_in, named_columns, table_evidence
+from streamscale.transforms.in_memory import (
+    evidence_in,
+    is_one_record,
+    mapping_column,
+    named_columns,
+    point_out_mostly_unseen,
+    table_evidence,
+)
 from streamscale.transforms.scaled_check import Claim, is_scaled
 from streamscale.transforms.scaler import Scaler
 
@@ -143,10 +149,10 @@ class Model(Tabular):
             for name in names:
                 if name not in columns:
                     raise missing_column(frames.FRAME, name, columns)
-            lists = self.scaler.list_columns
-            table = frames.to_table(
-                {n: (as_column if n in lists else np.atleast_1d)(columns[n]) for n in names}
+            read = partial(
+                mapping_column, self.scaler, is_record=is_one_record(self.scaler, columns)
             )
+            table = frames.to_table({name: read(name, columns[name]) for name in names})
         elif frames.is_frame(data):
             table = frames.to_table(data)
         else:
@@ -159,9 +165,11 @@ class Model(Tabular):
             scaled = is_scaled(self.scaler, table_evidence(table), claim)
         features = Features.of(snapshot, self.scaler, scaled)
         spans = (span for piece in snapshot.pieces for span in piece.spans(features.reads))
-        empty = np.empty((features.height, 0))
-        matrices = chain([empty], (features.matrix(s, np.float64, Counter()) for s in spans))
-        return np.hstack([self.predictor.scores(features.layout, matrix) for matrix in matrices])
+        empty, counts = np.empty((features.height, 0)), Counter[str]()
+        matrices = chain([empty], (features.matrix(s, np.float64, counts) for s in spans))
+        scores = np.hstack([self.predictor.scores(features.layout, matrix) for matrix in matrices])
+        point_out_mostly_unseen(self.scaler, counts, len(table))
+        return scores
 
     @checked
     def predict(self, data: Any, *, already_scaled: bool = False, raw: bool = False) -> np.ndarray:

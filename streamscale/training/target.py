@@ -164,13 +164,24 @@ def code_target(
         raise TrainingError(
             f"The target {name!r} holds {kind}; labels are numbers, booleans or text."
         )
+    counts = label_counts(snapshot, name, executor)
+    return label_coding(name, sorted(counts), options), sum(counts.values())
+
+
+def label_counts(snapshot: Snapshot, name: str, executor: Executor) -> dict[Any, int]:
+    """The rows of each label. It stops once there are too many labels."""
     counts: dict[Any, int] = {}
+    kind = arrays.plain_type(snapshot.fields[name].type)
     count = partial(_count_labels, pa.schema([(name, kind)]))
     for found in executor.map(count, snapshot.partitions(), "labels"):
         counts |= {label: counts.get(label, 0) + rows for label, rows in found.items()}
         if len(counts) > MOST_LABELS:
             break
-    labels = sorted(counts)
+    return counts
+
+
+def label_coding(name: str, labels: list[Any], options: DescentOptions) -> TargetCoding:
+    """Number these labels, which are sorted."""
     if not 2 <= len(labels) <= MOST_LABELS:
         raise TrainingError(
             f"Logistic loss needs from 2 to {MOST_LABELS:,} labels, but {name!r} holds "
@@ -183,7 +194,7 @@ def code_target(
                 f"{listing(labels)}."
             )
         labels.sort(key=lambda one: (_same(one, options.positive), one == options.positive))
-    return TargetCoding(name, tuple(labels)), sum(counts.values())
+    return TargetCoding(name, tuple(labels))
 
 
 def usable(coding: TargetCoding, reads: pa.Schema, pieces: Sequence[Piece]) -> np.ndarray:

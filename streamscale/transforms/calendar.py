@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from streamscale.core import arrays
 from streamscale.core.errors import InputError
 from streamscale.options import FitOptions
+from streamscale.sources.csv.spelling import MISSING as MISSING_TEXTS
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally
 from streamscale.transforms.base import FitData
@@ -60,6 +61,8 @@ def _only(texts: pa.Array, pattern: str) -> pa.Array:
 def _of_text(name: str, texts: pa.Array, zone: str | None) -> np.ndarray:
     """Text is taken as it is written, unless it has an offset and training had a zone."""
     texts = pc.ascii_trim_whitespace(texts.cast(pa.string()))
+    is_gap = pc.is_in(pc.ascii_lower(texts), arrays.from_strings([*MISSING_TEXTS, "nan", "nat"]))
+    texts = pc.if_else(is_gap, pa.nulls(len(texts), pa.string()), texts)
     if len(odd := texts.filter(pc.invert(pc.match_substring_regex(texts, _ISO)))):
         raise _not_a_date(
             name, repr(odd.view(pa.binary())[0].as_py()[:80].decode(errors="replace"))

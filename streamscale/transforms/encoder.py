@@ -10,12 +10,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays, kernels
+from streamscale.core import arrays
 from streamscale.core.distinct import Distinct, is_flat, value_type
 from streamscale.core.errors import InputError, SchemaError
 from streamscale.core.rewrites import Computed, Recoded, Rewrite
 from streamscale.options import FitOptions
-from streamscale.sources.identity import spelled
+from streamscale.sources.identity import as_inferred, spelled
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally
 from streamscale.statistics.summary import Summary
@@ -108,10 +108,11 @@ class Encoder(Transform):
 
     def spelled(self, values: pa.Array) -> pa.Array:
         """The levels that values stand for. In CSV, one word makes text of a column's numbers."""
+        if self.raw_type == "float" and values.type == pa.float64():  # as 0.1 comes in a record
+            values = values.cast(pa.float32())
         levels = spelled(values)
-        if arrays.is_text(values.type) and self.raw_type.startswith(("int", "uint", "double")):
-            return kernels.replace_regex(levels, r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0+)$", r"\1\2")
-        return levels
+        has_type = self.raw_type.startswith(("int", "uint", "double", "bool", "date", "timestamp"))
+        return as_inferred(levels) if has_type and arrays.is_text(values.type) else levels
 
     @abstractmethod
     def entry_codes(self, entries: pa.Array) -> np.ndarray:

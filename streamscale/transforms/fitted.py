@@ -69,11 +69,6 @@ class Fitted:
         return tuple(t for t in self.transforms if t.level_summary())
 
     @cached_property
-    def input_types(self) -> dict[str, str]:
-        """The Arrow types in which CSV must give the columns that it encodes."""
-        return {t.name: kind for t in self.transforms if (kind := t.csv_type)}
-
-    @cached_property
     def scaled(self) -> Mapping[str, Transform]:
         """The columns that it changes, each with its transform. Booleans stay as they are."""
         return MappingProxyType({t.name: t for t in self.transforms if not t.keeps_input})

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.core.errors import SchemaError, UsageError, missing_column
+from streamscale.core.errors import SchemaError, UsageError, listing, missing_column, warn
 from streamscale.core.rewrites import Change, Rewrite, arrange
 from streamscale.executors.resources import available_cores
 from streamscale.options.typecheck import conformed
@@ -66,13 +66,23 @@ def table_evidence(table: pa.Table | pa.RecordBatch) -> Evidence:
     return evidence_in(len(table), table.column, frames.mark_in(table.schema))
 
 
+def point_out_mostly_unseen(scaler: Fitted, counts: Counter[str], rows: int) -> None:
+    """A few unseen values are usual, and a frame's may be one batch of many. Most are a mix-up."""
+    if rows < LEAST_ROWS or not counts:
+        return
+    had_rare = {t.name for t in scaler.encoders if getattr(t.level_summary(), "rare", 0)}
+    unknown = {n: counts[f"unseen {n}"] + counts[f"ungrouped {n}"] for n in scaler.inputs}
+    if names := [n for n, count in unknown.items() if 2 * count > rows and n not in had_rare]:
+        warn(f"Most rows have a level or a group that training did not see: {listing(names)}.")
+
+
 def _type_of(column: Column) -> pa.DataType:
     if isinstance(column, np.ndarray):
         return arrays.ARROW_TYPES.get(column.dtype, pa.float64())
     return arrays.plain_type(column.type)
 
 
-def _applied(rewrite: Rewrite, columns: Mapping[str, Column]) -> Change[Any]:
+def _applied(rewrite: Rewrite, columns: Mapping[str, Column], counts: Counter[str]) -> Change[Any]:
     """A value map keeps NumPy arrays and chunks as they are. All else goes through `apply`."""
     name, mapping = rewrite.inputs[0], rewrite.value_map
     if mapping and isinstance(column := columns[name], np.ndarray):
@@ -82,12 +92,48 @@ def _applied(rewrite: Rewrite, columns: Mapping[str, Column]) -> Change[Any]:
         return name, False, {name: pa.chunked_array(chunks, mapping.type)}
     given = [columns[name] for name in rewrite.inputs]
     given = [arrays.from_numpy(c) if isinstance(c, np.ndarray) else arrays.whole(c) for c in given]
-    made = zip(rewrite.outputs, rewrite.apply(given, Counter()), strict=True)
+    made = zip(rewrite.outputs, rewrite.apply(given, counts), strict=True)
     return name, rewrite.keeps_input, {field.name: column for field, column in made}
 
 
 def _is_one_value(value: object) -> bool:
     return isinstance(value, (float, int, str)) or not np.iterable(value)
+
+
+def _is_na(value: object) -> bool:
+    return type(value).__name__ in ("NAType", "NaTType")
+
+
+def is_one_record(scaler: Fitted, mapping: Mapping[str, Any]) -> bool:
+    """Whether a mapping has a value for each name, and not a column."""
+    used = [name for name in (*scaler.inputs, *scaler.outputs) if name in mapping]
+    if plain := [name for name in used if name not in scaler.list_columns]:
+        return any(_is_one_value(mapping[name]) for name in plain)
+    return any(is_one_list(mapping[name]) for name in used)
+
+
+def mapping_column(scaler: Fitted, name: str, values: Any, is_record: bool) -> Column:
+    """What a mapping holds for a name. None, pandas' NA and masked values are missing."""
+    if name in scaler.list_columns:
+        return as_column(values, is_record)
+    if name not in scaler.value_maps:
+        return frames.converted([values] if is_record else values, True)
+    try:
+        numbers = np.asarray(frames.unmasked(values)).reshape(-1)
+        if numbers.dtype == object:
+            numbers = np.array([None if _is_na(one) else one for one in numbers], object)
+        # Integers stay so, since they may have more digits than float64.
+        return numbers if numbers.dtype.kind in "iu" else numbers.astype(float, copy=False)
+    except (TypeError, ValueError):
+        raise SchemaError(f"{FRAME}: column {name!r} does not hold numbers.") from None
+
+
+def _with_index(frame: Any, levels: list[str], order: Sequence[Any]) -> Any:
+    """Put those columns of a pandas frame that were levels of its index back there."""
+    if not (kept := [level for level in levels if level in frame]):
+        return frame
+    frame = frame.set_index(kept, append=len(levels) < len(order))
+    return frame.reorder_levels(order) if 1 < len(order) == frame.index.nlevels else frame
 
 
 def _as_numpy(column: Column) -> np.ndarray:
@@ -158,17 +204,23 @@ class FrameScaler:
         return columns
 
     def _changes(self, columns: Mapping[str, Column], rows: int) -> list[Change[Any]]:
+        counts: Counter[str] = Counter()
+
+        def applied(*rewrites: Rewrite) -> list[Change[Any]]:
+            return [_applied(rewrite, columns, counts) for rewrite in rewrites]
+
         def change(t: Transform) -> list[Change[Any]]:
             if not self.inverse:
-                return [_applied(t.rewrite(_type_of(columns[t.name]), self.dtype), columns)]
+                return applied(t.rewrite(_type_of(columns[t.name]), self.dtype))
             try:
-                return [_applied(rewrite, columns) for rewrite in t.inverse(None, self.dtype)]
+                return applied(*t.inverse(None, self.dtype))
             except NotWhole:
-                return [_applied(rewrite, columns) for rewrite in t.inverse(None, "float64")]
+                return applied(*t.inverse(None, "float64"))
 
         if not self.inverse and (at_once := scaled_at_once(self.scaler, columns, self.dtype)):
             return [(name, False, {name: column}) for name, column in at_once.items()]
         made = _each(change, self.scaler.writers, rows * len(columns))
+        point_out_mostly_unseen(self.scaler, counts, rows)
         return [one for changes in made for one in changes]
 
     def _checked_changes(
@@ -232,12 +284,15 @@ class FrameScaler:
         import pandas
 
         names = [str(label) for label in frame.columns]
+        unlisted = set(self.scaler.inputs).difference(names)
+        if levels := [level for level in frame.index.names if level in unlisted]:
+            return _with_index(self._pandas(frame.reset_index(levels)), levels, frame.index.names)
         stored = dict(zip(names, (series for _, series in frame.items()), strict=True))
 
         def column(name: str) -> Column:
             series = stored[name]
-            if isinstance(values := series.values, np.ndarray) and values.dtype.kind in "biuf":
-                return values
+            if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+                return series.to_numpy()
             return frames.to_table(series.reset_index(drop=True))[0]
 
         def like(series: Any, made: Column) -> Any:
@@ -270,21 +325,10 @@ class FrameScaler:
         """One record, or a column for each name. None and masked values are taken as NaN."""
         keys = {str(key): key for key in record}
         stored = {name: record[key] for name, key in keys.items()}
-        used = (n for n in (*self.scaler.inputs, *self.scaler.outputs) if n in stored)
-        lists = self.scaler.list_columns
-        is_record = any((is_one_list if n in lists else _is_one_value)(stored[n]) for n in used)
+        is_record = is_one_record(self.scaler, stored)
 
         def column(name: str) -> Column:
-            if name in lists:
-                return as_column(stored[name])
-            if name not in self.scaler.value_maps:
-                return frames.converted([stored[name]] if is_record else stored[name], True)
-            try:
-                values = np.asarray(frames.unmasked(stored[name])).reshape(-1)
-                # Integers stay so, since they may have more digits than float64.
-                return values if values.dtype.kind in "iu" else values.astype(float, copy=False)
-            except (TypeError, ValueError):
-                raise SchemaError(f"{FRAME}: column {name!r} does not hold numbers.") from None
+            return mapping_column(self.scaler, name, stored[name], is_record)
 
         columns = self._read(list(keys), column)
         changes = self._checked_changes(columns, max(map(len, columns.values()), default=0))

@@ -122,10 +122,12 @@ class Indicator(NamedTuple):
         if self.is_plain:
             values = as_numbers(sample(source.name))
         else:
-            values = self._feature(sample, is_scaled=True)
+            # A sample's columns start at one row, but may end at different ones.
+            rows = min(len(sample(name)) for name in source.inputs)
+            values = self._feature(sample, rows, is_scaled=True)
         is_usable = np.isfinite(values)
         if column is None:
-            is_usable &= np.isfinite(as_raw := self._feature(sample, is_scaled=False))
+            is_usable &= np.isfinite(as_raw := self._feature(sample, rows, is_scaled=False))
             return as_raw[is_usable], values[is_usable].astype(np.float64)
         values = values[is_usable].astype(np.float64, copy=False)
         if column.fill is not None:  # filled values are not among the training statistics
@@ -133,19 +135,17 @@ class Indicator(NamedTuple):
             values = values[np.abs(values - filled) > 1e-6 * max(abs(filled), self.scaled.std)]
         return values, values
 
-    def _feature(self, sample: Sample, is_scaled: bool) -> np.ndarray:
-        columns = list(map(sample, self.source.feature_sources(is_scaled)))
+    def _feature(self, sample: Sample, rows: int, is_scaled: bool) -> np.ndarray:
+        columns = [sample(name)[:rows] for name in self.source.feature_sources(is_scaled)]
         for name, column in zip(self.source.inputs, columns, strict=False):
             self.source.read_type(name, column.type, "")
-        rows = min(map(len, columns))
-        columns = [column[:rows] for column in columns]
         return self.source.feature_values(columns, is_scaled, Counter())[self.feature]
 
     def vote(self, sample: Sample, expects_scaled: bool) -> float | None:
         """The margin against the expected form; below 0 for it, 0 for neither, None for no say."""
         try:
             forms = self._forms(sample)
-        except InputError:  # the job itself reports a column that it cannot take
+        except (InputError, KeyError):  # the job itself reports a column that it needs
             return None
         ordered = np.sort(values := forms[True])
         distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))

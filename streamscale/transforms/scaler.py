@@ -34,6 +34,7 @@ _KEYS = (
     "sources",
     "tables",
     "units",
+    "labels",
 )
 _TABLE_KEYS = ("format", "location", "version")
 
@@ -52,6 +53,8 @@ class Scaler(Fitted, Tabular):
     tables: tuple[Mapping[str, str | int], ...] = field(default=(), kw_only=True)
     # The unit or currency sign that stood beside a column's numbers in CSV
     units: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    # For a target of text, its labels in the order of their numbers
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
     # The columns that --encode could have taken. Only the fit knows them; a file does not.
     unencoded: tuple[str, ...] = field(default=(), kw_only=True)
 
@@ -104,6 +107,13 @@ class Scaler(Fitted, Tabular):
     def left_types(self) -> Mapping[str, str]:
         """The Arrow types in which to read the CSV columns that it leaves alone or encodes."""
         return MappingProxyType({**self._left_types, **self.input_types})
+
+    @cached_property
+    def input_types(self) -> dict[str, str]:
+        """The Arrow types in which CSV must give the columns that it encodes, and its text keys."""
+        keys = {key for t in self.transforms for key in t.inputs[1:]}
+        texts = {n: kind for n, kind in self._left_types.items() if n in keys and kind == "string"}
+        return texts | {t.name: kind for t in self.transforms if (kind := t.csv_type)}
 
     @property
     def summaries(self) -> Mapping[str, Summary]:
@@ -170,6 +180,7 @@ class Scaler(Fitted, Tabular):
             ]
         maps = self.value_maps
         optional = {"tables": list(map(dict, self.tables)), "units": dict(self.units)}
+        optional["labels"] = {name: list(labels) for name, labels in self.labels.items()}
         return {
             "rows": self.rows,
             "settings": dict(vars(self.fitting)),
@@ -207,9 +218,9 @@ class Scaler(Fitted, Tabular):
         left, sources = dict(stored["left"]), tuple(map(str, stored["sources"]))
         tables = tuple(dict(known_keys(table, _TABLE_KEYS)) for table in stored.get("tables", ()))
         rows, units = int(stored["rows"]), dict(stored.get("units", {}))
-        return cls(
-            transforms, rows, options, summaries, left, types, sources, tables=tables, units=units
-        )
+        labels = {name: tuple(map(str, found)) for name, found in stored.get("labels", {}).items()}
+        scaler = cls(transforms, rows, options, summaries, left, types, sources)
+        return replace(scaler, tables=tables, units=units, labels=labels)
 
     def save(self, path: Address) -> None:
         """Write the scaler as JSON, atomically."""

@@ -17,6 +17,7 @@ from streamscale.core import arrays, kernels
 from streamscale.core.rewrites import Computed, Rewrite, dropped
 from streamscale.core.text_index import TextIndex
 from streamscale.options import FitOptions
+from streamscale.sources.identity import Respelling
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally, joined, summed
 from streamscale.statistics.summary import Summary
@@ -131,6 +132,13 @@ class Vocabulary(Encoder):
     @cached_property
     def _index(self) -> TextIndex:
         return TextIndex(self.levels)
+
+    @cached_property
+    def _respelled(self) -> Respelling:
+        return Respelling(lambda: self.levels)
+
+    def spelled(self, values: pa.Array) -> pa.Array:
+        return self._respelled(values) if self.raw_type == "string" else super().spelled(values)
 
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
         if not len(entries):

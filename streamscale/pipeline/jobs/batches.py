@@ -9,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays, kernels
-from streamscale.core.errors import InputError
+from streamscale.core.errors import InputError, warn
 from streamscale.options import DescentOptions, Settings, require
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.scaled import evidence
 from streamscale.sources.needs import Needs
-from streamscale.sources.snapshot import Piece
+from streamscale.sources.snapshot import Piece, Snapshot
 from streamscale.sources.source import Data, Source
 from streamscale.storage.documents import Address
 from streamscale.training.features import Features
 from streamscale.training.minibatches import KeptColumns, MiniBatches
 from streamscale.training.problem import refuse_as_features
 from streamscale.training.stream import shuffled_pieces
-from streamscale.training.target import TargetCoding, code_target, usable
+from streamscale.training.target import TargetCoding, code_target, label_coding, usable
 from streamscale.transforms.scaled_check import Claim, is_scaled
 from streamscale.transforms.scaler import Scaler, as_scaler
 
@@ -82,6 +82,24 @@ def _halving(matrices: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]
         yield from np.array_split(matrix, 2, axis=1) if number < count else [matrix]
 
 
+def _coding(
+    job: Job, snapshot: Snapshot, scaler: Scaler, target: str, descent: DescentOptions
+) -> TargetCoding:
+    """Numbers come as they are. Labels have the numbers that the training data gave them."""
+    kind = snapshot.select([target])[0].type
+    if len(known := scaler.labels.get(target, ())) > 1:
+        return label_coding(target, list(known), descent)
+    if descent.positive is None and not arrays.is_text(kind):
+        return TargetCoding(target)
+    coding, _ = code_target(snapshot, target, descent, job.executor)
+    if coding.outputs > 1:
+        warn(
+            f"The labels of {target!r} are numbered by those that occur in this data, so data that "
+            f"lacks one would get other numbers. Fit the scaler with target={target!r}."
+        )
+    return coding
+
+
 def batches(
     data: Data,
     scaler: Scaler | Address,
@@ -102,10 +120,7 @@ def batches(
     def stream() -> Iterator[Any]:
         with Job([source], settings.reading, settings.running, may_fork=False) as job:
             snapshot = job.open(source, Needs(loaded.numeric_inputs, types=loaded.input_types))
-            coding = None if target is None else TargetCoding(target)
-            is_text = coding and arrays.is_text(snapshot.select([coding.name])[0].type)
-            if coding and (descent.positive is not None or is_text):
-                coding, _ = code_target(snapshot, coding.name, descent, job.executor)
+            coding = None if target is None else _coding(job, snapshot, loaded, target, descent)
             coding = coding and replace(coding, weight=descent.weight)
             scaled = is_scaled(loaded, evidence(job, snapshot, loaded), claim)
             features = Features.of(snapshot, loaded, scaled, coding)
