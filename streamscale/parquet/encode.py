@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.core.footprint import held_bytes
+from streamscale.core.footprint import _dictionaries, held_bytes
+from streamscale.core.nested import without_views
 from streamscale.core.tuning import DEFAULT_TUNING
 from streamscale.parquet.footer import footer_of
 from streamscale.parquet.nans import nan_counts
@@ -47,6 +48,14 @@ class BatchWriter:
         original: Original | None = None,
         group_bytes: float = DEFAULT_TUNING.group_bytes,
     ) -> None:
+        # pyarrow cannot write views in a struct or a dictionary, which is how Polars holds text.
+        self._casts = {
+            place: without_views(kind)
+            for place, kind in enumerate(schema.types)
+            if (kind.num_fields or pa.types.is_dictionary(kind)) and without_views(kind) != kind
+        }
+        for place, kind in self._casts.items():
+            schema = schema.set(place, schema[place].with_type(kind))
         self._sink, self._schema, self._compression = sink, schema, compression
         self._original, self._trap, self._group_bytes = original, FooterTrap(sink), group_bytes
         self._writer: Any = None
@@ -54,17 +63,15 @@ class BatchWriter:
         self._waiting_bytes = 0
         self._nans: list[dict[int, int]] = []  # for each row group
         self.rows = 0
-        self._narrow = {  # for dictionary columns, the most entries that their indices can name
-            place: 2 ** (kind.index_type.bit_width - 1) - 1
-            for place, kind in enumerate(schema.types)
-            if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32
-        }
+        self._coded = [at for at, kind in enumerate(schema.types) if "dictionary<" in str(kind)]
         # Asking a wide batch for its size takes half as long as encoding it.
         is_numbers = arrays.DTYPES.keys() >= set(schema.types)
         self._row_bytes = sum(kind.byte_width for kind in schema.types) if is_numbers else 0
 
     def write(self, batch: pa.RecordBatch) -> None:
         if batch.num_rows:
+            for place, kind in self._casts.items():
+                batch = batch.set_column(place, self._schema[place], batch[place].cast(kind))
             if self._waiting and self._may_outgrow_indices(batch):
                 self._flush()
             self.rows += batch.num_rows
@@ -75,12 +82,17 @@ class BatchWriter:
 
     def _may_outgrow_indices(self, batch: pa.RecordBatch) -> bool:
         """A row group has one dictionary, and is unreadable if that outgrows the index type."""
-        for place, most in self._narrow.items():
-            if not batch.column(place).dictionary.equals(
-                self._waiting[-1].column(place).dictionary
-            ):
-                entries = [one.column(place).dictionary for one in (*self._waiting, batch)]
-                if len(pa.concat_arrays(entries).unique()) > most:
+
+        def coded(one: pa.RecordBatch) -> list[pa.DictionaryArray]:
+            found = _dictionaries(map(one.column, self._coded))
+            return [column for column in found if column.type.index_type.bit_width < 32]
+
+        for place, (new, last) in enumerate(
+            zip(coded(batch), coded(self._waiting[-1]), strict=True)
+        ):
+            if not new.dictionary.equals(last.dictionary):
+                entries = [coded(one)[place].dictionary for one in (*self._waiting, batch)]
+                if len(pa.concat_arrays(entries).unique()) >= 2 ** (new.type.bit_width - 1):
                     return True
         return False
 

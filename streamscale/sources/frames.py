@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.errors import InputError, SchemaError, UsageError
+from streamscale.core.nested import without_views
 from streamscale.core.tuning import DEFAULT_TUNING, current_tuning
 from streamscale.sources.mark import KEY, Mark, unmarked
 from streamscale.sources.schemas import check_names, conform
@@ -236,20 +237,7 @@ def _storable(name: str, column: pa.Array) -> pa.Array:
         return pa.StructArray.from_arrays(fields, names, mask=column.is_null())
     if pa.types.is_union(kind) or "month_day_nano_interval" in str(kind):
         raise _unstorable(name, kind)
-    return column.cast(_without_views(kind)) if _without_views(kind) != kind else column
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Parquet's writer cannot take a dictionary of string views, which Polars' categories are."""
-    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
-        return pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
-    if pa.types.is_large_list(kind):
-        return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(kind.value_field.with_type(_without_views(kind.value_type)), kind.list_size)
-    return kind
+    return column
 
 
 def pandas_extras(schema: pa.Schema) -> set[str]:
@@ -293,8 +281,8 @@ class TablePiece(Piece):
         # Pickling a slice would send the whole table that it is a slice of.
         table, sink = self.table, pa.BufferOutputStream()
         for index, field in enumerate(table.schema):
-            if field.type == pa.string_view():  # and so would a slice of views
-                table = table.set_column(index, field.name, table[index].cast(pa.large_string()))
+            if (kind := without_views(field.type)) != field.type:  # and so would a slice of views
+                table = table.set_column(index, field.name, table[index].cast(kind))
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         return _unpickled, (sink.getvalue(), self.size)

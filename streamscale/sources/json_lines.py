@@ -13,6 +13,7 @@ import pyarrow.json
 from streamscale.core import limits
 from streamscale.core.errors import InputError, SchemaError
 from streamscale.core.limits import MB
+from streamscale.core.nested import with_leaves
 from streamscale.executors.base import Executor
 from streamscale.parquet.encode import write_batches
 from streamscale.sources.needs import Needs
@@ -54,10 +55,6 @@ def _line_start(file: ParquetFile, offset: int) -> int:
 
 def _as_written(kind: pa.DataType) -> pa.DataType:
     """pyarrow takes text that looks like a time for one, and would drop its zone."""
-    if pa.types.is_struct(kind):
-        return pa.struct([child.with_type(_as_written(child.type)) for child in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_as_written(kind.value_type))
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
@@ -74,7 +71,7 @@ def _table(text: bytes, schema: pa.Schema | None) -> pa.Table:
         text = _TEXT_OR_NAN.sub(lambda found: found[1] or b"null", text)
     table = _read(text, schema)
     if schema is None:
-        written = pa.schema(_as_written(pa.struct(table.schema)))
+        written = pa.schema(with_leaves(pa.struct(table.schema), _as_written))
         # While it infers a list's type, pyarrow loses the nulls that the list starts with.
         if written != table.schema or any(map(pa.types.is_nested, written.types)):
             table = _read(text, written)

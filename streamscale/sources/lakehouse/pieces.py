@@ -139,9 +139,15 @@ def _schema(table: Table, plain: list[Shape], is_all_plain: bool) -> pa.Schema:
     keys = [fields.pop(key).with_nullable(True) for key in table.keys]
     if not plain:
         return pa.schema([*fields.values(), *keys])
-    stored = unify(
-        [(s.example, pa.schema(map(s.schema.field, fields), s.schema.metadata)) for s in plain]
-    )
+    spellings = {name: {s.schema.field(name).type for s in plain} for name in fields}
+
+    def spelled(shape: Shape) -> tuple[str, pa.Schema]:
+        """Where files differ, as deltalake's rewritten ones do with views, the table decides."""
+        found = map(shape.schema.field, fields)
+        alike = [f if len(spellings[f.name]) == 1 else f.with_type(bare(f.type)) for f in found]
+        return shape.example, pa.schema(alike, shape.schema.metadata)
+
+    stored = unify(list(map(spelled, plain)))
     columns = [
         f if is_all_plain else f.with_nullable(f.nullable or fields[f.name].nullable)
         for f in stored
