@@ -330,3 +330,12 @@ def test_iceberg_position_deletes(tune):
         streamscale.run(table, "run", test_fraction=0.3, target="y", overwrite=True, **options)
         sides = [pq.read_table(f"run/{side}")["id"].to_pylist() for side in ("train", "test")]
         assert sorted(sides[0] + sides[1]) == sorted(live) and 100 < len(sides[1]) < 140
+
+
+def test_iceberg_partitions_of_doubles_are_not_rounded():
+    rows = pa.table({"price": [1.0, 2.0], "rate": [0.1, 1e20]})
+    table = iceberg_table(rows[:0])
+    with table.update_spec() as spec:
+        spec.add_identity("rate")
+    table.append(rows)
+    assert_agrees(table, rows)

@@ -101,13 +101,15 @@ def _resolve(table: Any, like: Location, name: str, version: int | None) -> Tabl
         in_use = {task.file.spec_id for task in tasks} | {table.spec().spec_id}
         identities = {number: _identities(specs[number]) for number in in_use}
         top = {column.field_id: column.name for column in schema.fields}
-        # A column is a key only if each file holds one value of it.
+        # A column is a key only if each file holds one value of it, and the manifests say which.
+        # pyiceberg rounds doubles to float32 there.
         keys = {
             number: top[number]
             for number in identities[table.spec().spec_id]
             if number in top
             and all(number in places for places in identities.values())
-            and tables.can_name_folders(bare(columns.schema.field(top[number]).type))
+            and tables.can_name_folders(kind := bare(columns.schema.field(top[number]).type))
+            and kind != pa.float64()
         }
         rows = [
             {n: task.file.partition[at] for n, at in identities[task.file.spec_id].items()}
