@@ -10,6 +10,7 @@ from streamscale.core import arrays
 from streamscale.core.errors import InputError, OutputError, listing, warn
 from streamscale.options import CsvOptions, PublishOptions, Settings, require
 from streamscale.pipeline.job import Job
+from streamscale.pipeline.one_schema import check_schema, in_schema_of
 from streamscale.pipeline.written import Written
 from streamscale.publish.target import Target, check_replaceable, existing_files
 from streamscale.publish.units import REBUILD, Input, Output, Plan, Unit, input_units, plan_update
@@ -17,7 +18,7 @@ from streamscale.publish.update import publish_update, recover
 from streamscale.sources.listing import STAGED, SUCCESS
 from streamscale.sources.mark import opened_footer
 from streamscale.sources.needs import Needs
-from streamscale.sources.schemas import key_fields, wider
+from streamscale.sources.schemas import key_fields
 from streamscale.sources.snapshot import Snapshot
 from streamscale.sources.source import Source, apply_table_version
 from streamscale.storage import Entry, Location, for_each
@@ -75,8 +76,11 @@ def update(
             snapshot = job.open(changed, _with_text_of(model, needs, scaler))
             if source.table is None:
                 snapshot = snapshot.with_keys(keys, snapshot.folder_keys)
-            if snapshot.rows:
-                write(job, _in_types_of(model, snapshot, scaler) if model else snapshot)
+            if snapshot.rows and model:
+                with in_schema_of(model, out, snapshot, scaler) as conformed:
+                    write(job, conformed)
+            elif snapshot.rows:
+                write(job, snapshot)
             left = [name for name in snapshot.fields if name not in scaler.scaled]
             reasons = {name: scaler.left.get(name, "not in the scaler") for name in left}
             done = replace(done, rows=snapshot.rows, scaled=list(scaler.scaled), left=reasons)
@@ -84,7 +88,7 @@ def update(
         if not new and not plan.keep:
             raise InputError(f"{changed.listing.name} has no rows.")
         if model and new and (part := next(iter(new.values())).stat()):
-            _check_schema(model, _schema_of(part), out)
+            check_schema(model, _schema_of(part), out, scaler)
         changed.listing.verify_unchanged()
         publish_update(job.workspace, output, new, stale)
     return done
@@ -120,43 +124,6 @@ def _with_text_of(model: pa.Schema | None, needs: Needs, scaler: Scaler) -> Need
     """CSV that was text on earlier nights stays text, even if tonight's looks like numbers."""
     texts = (f.name for f in model or () if arrays.is_text(f.type) and f.name not in scaler.scaled)
     return replace(needs, types={**needs.types, **dict.fromkeys(texts, "string")})
-
-
-def _in_types_of(model: pa.Schema, snapshot: Snapshot, scaler: Scaler) -> Snapshot:
-    """The snapshot, read so that its output gets the order and types that the folder has."""
-    there = {column.name: column for column in model}
-
-    def conformed(column: pa.Field) -> pa.Field:
-        if (old := there.get(column.name)) is None:
-            return column
-        column = column.with_nullable(column.nullable or old.nullable)
-        if column.name in scaler.scaled:
-            is_narrow = column.name in scaler.scaled_numbers and column.type == pa.float32()
-            return column.with_type(old.type) if is_narrow and old.type == pa.float64() else column
-        are_texts = arrays.is_text(old.type) and arrays.is_text(column.type)
-        are_numbers = old.type in arrays.DTYPES and pa.types.is_integer(column.type)
-        # Reading refuses a value that the type cannot hold.
-        fits = are_texts or are_numbers or wider(old.type, column.type) == old.type
-        return column.with_type(old.type) if fits else column
-
-    columns, places = list(map(conformed, snapshot.schema)), {n: i for i, n in enumerate(there)}
-    outputs = {t.name: t.outputs[0] for t in scaler.writers if not t.keeps_input}
-
-    def place(column: pa.Field) -> int:
-        return places.get(outputs.get(column.name, column.name), len(places))
-
-    return replace(snapshot, schema=pa.schema(sorted(columns, key=place), snapshot.schema.metadata))
-
-
-def _check_schema(model: pa.Schema, new: pa.Schema, out: Location) -> None:
-    old_types, new_types = ({f.name: f.type for f in schema} for schema in (model, new))
-    for name in old_types | new_types:
-        if old_types.get(name) != new_types.get(name):
-            raise OutputError(
-                f"Column {name!r} is {old_types.get(name, 'absent')} in {out}, but would be "
-                f"{new_types.get(name, 'absent')} in the new parts, and one table has one schema. "
-                f"Mend the input, or give the --dtype of earlier runs. {REBUILD}"
-            )
 
 
 def _named_parts(

@@ -1,0 +1,147 @@
+"""Gives the rows that an update adds to a folder the columns and types that the folder has."""
+
+from collections import deque
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from streamscale.core import arrays
+from streamscale.core.errors import OutputError, SchemaError
+from streamscale.core.lists import KINDS, list_kind
+from streamscale.core.nested import with_leaves, without_views
+from streamscale.publish.units import REBUILD
+from streamscale.sources.schemas import unify, wider
+from streamscale.sources.snapshot import Piece, Snapshot
+from streamscale.storage import Location
+from streamscale.transforms.base import scaled_type
+from streamscale.transforms.scaler import Scaler
+
+_ROW_NUMBERS = "__index_level_0__"  # which pandas stores only where they have gaps
+# Within each, Arrow's cast keeps a value or fails.
+_FAMILIES = (
+    arrays.is_text,
+    lambda kind: kind in (pa.binary(), pa.large_binary()),
+    lambda kind: pa.types.is_timestamp(kind) and kind.tz is None,
+    lambda kind: pa.types.is_timestamp(kind) and kind.tz is not None,
+    pa.types.is_time,
+    pa.types.is_duration,
+    pa.types.is_decimal,
+)
+
+
+def _may_hold(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether values mean the same in the old type. Reading refuses one that it cannot hold."""
+    old, new = (arrays.plain_type(without_views(kind)) for kind in (old, new))
+    if pa.types.is_struct(old) and pa.types.is_struct(new):
+        return all(f.name in old.names and _may_hold(old[f.name].type, f.type) for f in new)
+    are_lists = all(any(holds(kind) for holds in KINDS.values()) for kind in (old, new))
+    if are_lists or (pa.types.is_map(old) and pa.types.is_map(new)):
+        return _may_hold(old.field(0).type, new.field(0).type)
+    return (
+        any(holds(old) and holds(new) for holds in _FAMILIES)
+        or (pa.types.is_integer(old) and arrays.is_numeric(new))
+        or (pa.types.is_integer(new) and old in arrays.DTYPES)
+        or wider(old, new) == old
+    )
+
+
+def _before_scaling(old: pa.DataType, new: pa.DataType) -> pa.DataType:
+    """The type in which to read numbers, or lists of them, so that they are scaled to `old`."""
+    item = new.value_type if list_kind(new) else new
+    is_narrow = scaled_type(item, None) == pa.float32()
+    if bool(list_kind(old)) != bool(list_kind(new)):
+        return new
+    return with_leaves(old, lambda leaf: leaf if is_narrow and leaf == pa.float64() else item)
+
+
+class _Unnumbered(Piece):
+    """Rows whose row numbers are null."""
+
+    def __init__(self, piece: Piece) -> None:
+        self.piece, self.rows, self.size, self.file = piece, piece.rows, piece.size, piece.file
+
+    def batches(
+        self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        if (at := schema.get_field_index(_ROW_NUMBERS)) < 0:
+            yield from self.piece.batches(schema, approximate, batch_rows)
+            return
+        for batch in self.piece.exact_batches(schema.remove(at), approximate):
+            yield batch.add_column(at, schema[at], pa.nulls(len(batch), schema[at].type))
+
+
+def _numbered_as(model: pa.Schema, snapshot: Snapshot) -> Snapshot:
+    """With pandas' row numbers if the folder has them, and otherwise without."""
+    schema = snapshot.schema
+    at, there = schema.get_field_index(_ROW_NUMBERS), model.get_field_index(_ROW_NUMBERS)
+    if at >= 0 > there:
+        with suppress(SchemaError):  # it is an index of another kind, which `check_schema` names
+            schema = unify([(snapshot.name, schema), (snapshot.name, schema.remove(at))])
+    elif there >= 0 > at and pa.types.is_integer(model[there].type):
+        pieces: list[Piece] = list(map(_Unnumbered, snapshot.pieces))
+        shapes = {k: s for k, s in snapshot.shapes.items() if _ROW_NUMBERS not in s.schema.names}
+        frame = {key: value for key, value in model.metadata.items() if key == b"pandas"}
+        schema = schema.append(model[there]).with_metadata((schema.metadata or {}) | frame)
+        snapshot = replace(snapshot, pieces=pieces, shapes=shapes)
+    return replace(snapshot, schema=schema)
+
+
+@contextmanager
+def in_schema_of(
+    model: pa.Schema, out: Location, snapshot: Snapshot, scaler: Scaler
+) -> Iterator[Snapshot]:
+    """The snapshot, read so that its output gets the order and types that the folder has."""
+    snapshot, there = _numbered_as(model, snapshot), {column.name: column for column in model}
+
+    def conformed(column: pa.Field) -> pa.Field:
+        if (old := there.get(column.name)) is None:
+            return column
+        column = column.with_nullable(column.nullable or old.nullable)
+        if column.name not in scaler.scaled:
+            return column.with_type(old.type) if _may_hold(old.type, column.type) else column
+        if column.name in scaler.scaled_numbers or scaler.scaled[column.name].takes_lists:
+            return column.with_type(_before_scaling(old.type, column.type))
+        return column
+
+    columns, places = list(map(conformed, snapshot.schema)), {n: i for i, n in enumerate(there)}
+    outputs = {t.name: t.outputs[0] for t in scaler.writers if not t.keeps_input}
+
+    def place(column: pa.Field) -> int:
+        return places.get(outputs.get(column.name, column.name), len(places))
+
+    schema = pa.schema(sorted(columns, key=place), snapshot.schema.metadata)
+    try:
+        yield replace(snapshot, schema=schema)
+    except SchemaError:  # reading takes the folder's type for that of the input's other files
+        for column, given in zip(columns, snapshot.schema, strict=True):
+            if column.type != given.type and not _can_read(snapshot, column):
+                raise OutputError(
+                    f"Column {column.name!r} is {there[column.name].type} in {out}, which cannot "
+                    f"hold the new rows' values ({given.type}), and one table has one schema. "
+                    f"{REBUILD}"
+                ) from None
+        raise
+
+
+def _can_read(snapshot: Snapshot, column: pa.Field) -> bool:
+    try:
+        for piece in snapshot.pieces:
+            deque(piece.exact_batches(pa.schema([column]), ()), maxlen=0)
+    except SchemaError:
+        return False
+    return True
+
+
+def check_schema(model: pa.Schema, new: pa.Schema, out: Location, scaler: Scaler) -> None:
+    old_types, new_types = ({f.name: f.type for f in schema} for schema in (model, new))
+    for name in old_types | new_types:
+        old, kind = old_types.get(name, "absent"), new_types.get(name, "absent")
+        if old_types.get(name) != new_types.get(name):
+            is_scaled = any(name in t.outputs for t in scaler.scaled.values())
+            advice = "Give the --dtype that the folder has." if is_scaled else "Mend the input."
+            raise OutputError(
+                f"Column {name!r} is {old} in {out}, but would be {kind} in the new parts, and "
+                f"one table has one schema. {advice} {REBUILD}"
+            )
