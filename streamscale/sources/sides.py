@@ -1,6 +1,10 @@
 """Decides by a column which rows are test rows. Stored splits rely on its hash never changing."""
 
+import json
+import math
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,6 +19,7 @@ from streamscale.parquet import int96
 from streamscale.sources.draws import GOLDEN, ByRow, draws, is_below, mixed
 from streamscale.sources.identity import spelled, spelled_times
 from streamscale.sources.snapshot import Snapshot
+from streamscale.storage.documents import MALFORMED
 
 _TIME = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?) ?"
 _OFFSET = r"(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -22,6 +27,21 @@ _OFFSET = r"(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 def _is_int96(values: pa.Array, kind: pa.DataType) -> bool:
     return values.type == int96.RAW and pa.types.is_timestamp(kind)
+
+
+def _hashes(texts: pa.Array) -> np.ndarray:
+    """The sum of a term for each byte. A term takes many times its byte, so they go in blocks."""
+    starts, content = arrays.string_bytes(texts)
+    hashes, end = np.zeros(len(texts), np.uint64), int(starts[-1])
+    for low in range(starts[0], end, arrays.BLOCK):
+        high = min(low + arrays.BLOCK, end)
+        first, stop = starts.searchsorted(np.array([low + 1, high], starts.dtype)) - (1, 0)
+        cuts = starts[first : stop + 1].clip(low, high)
+        places = np.arange(low, high) - np.repeat(starts[first:stop], np.diff(cuts))
+        terms = mixed((places << 8 | content[low:high]).astype(np.uint64) + np.uint64(GOLDEN))
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+        hashes[first:stop] += np.diff(sums[cuts - low])
+    return hashes
 
 
 def distinct_hashes(keys: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.ndarray]:
@@ -34,14 +54,8 @@ def distinct_hashes(keys: pa.Array, kind: pa.DataType) -> tuple[np.ndarray, np.n
         keys = spelled_times(int96.as_text(keys, "ns"))
     entries, rows = Distinct.of(keys)
     distinct = spelled(entries)
-    starts, content = arrays.string_bytes(distinct)
-    places = np.arange(starts[0], starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
-    terms = mixed(
-        (places << 8 | content[starts[0] : starts[-1]]).astype(np.uint64) + np.uint64(GOLDEN)
-    )
-    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])[starts - starts[0]]
     missing = np.uint64(1)
-    hashes = np.where(arrays.validity(distinct), np.diff(sums), missing)
+    hashes = np.where(arrays.validity(distinct), _hashes(distinct), missing)
     return np.append(hashes, missing) if keys.null_count else hashes, rows
 
 
@@ -62,22 +76,25 @@ class ByKey:
 class FromValue:
     column: str
     kind: pa.DataType
-    start: Any  # an Arrow scalar, of a type that the column is cast to
+    start: Any  # a Decimal, or an Arrow scalar of a type that the column is cast to
     where: str
 
-    def is_test(self, values: pa.Array) -> np.ndarray:
-        if values.null_count or (
-            pa.types.is_floating(values.type) and np.isnan(arrays.slots(values)).any()
-        ):
+    def _refuse_missing(self, are_missing: object) -> None:
+        if are_missing:
             raise InputError(
                 f"{self.where}: column {self.column!r} has missing values, which lie on neither "
                 "side of --test-from. Fill or remove those rows."
             )
+
+    def is_test(self, values: pa.Array) -> np.ndarray:
+        self._refuse_missing(values.null_count)
         if _is_int96(values, self.kind):
             micros, nanos = int96.micros_and_nanos(values)
             start = self.start.value * (1000 if self.start.type.unit == "us" else 1)
             return micros + (nanos >= start % 1000) > start // 1000
         try:
+            if isinstance(self.start, Decimal):
+                return self._from_number(values)
             values = self._comparable(values)
         except pa.ArrowException as error:
             raise InputError(
@@ -85,6 +102,22 @@ class FromValue:
                 f"{self.column!r}, since other spellings are ambiguous ({error})."
             ) from None
         return arrays.slots(pc.greater_equal(values, self.start))
+
+    def _from_number(self, values: pa.Array) -> np.ndarray:
+        """Floats are compared with the nearest of their type, and all else exactly."""
+        if pa.types.is_integer(self.kind):
+            return arrays.slots(values) >= math.ceil(min(max(self.start, -(2**64)), 2**64))
+        is_float = pa.types.is_floating(self.kind)
+        values = values if is_float else values.cast(pa.large_string())
+        numbers = arrays.slots(values if is_float else values.cast(pa.float64()))
+        self._refuse_missing(np.isnan(numbers).any())
+        with np.errstate(over="ignore"):
+            start = numbers.dtype.type(self.start)
+        is_test = numbers >= start
+        if not is_float:  # rounding keeps the order, so only ties are in doubt
+            texts, rows = Distinct.of(values.filter(arrays.from_numpy(ties := numbers == start)))
+            is_test[ties] = np.array([Decimal(t) >= self.start for t in texts.to_pylist()])[rows]
+        return is_test
 
     def _comparable(self, values: pa.Array) -> pa.Array:
         kind = self.start.type
@@ -110,15 +143,27 @@ def _start(text: str, kind: pa.DataType) -> Any:
             return value.cast(kind)[0]
         except pa.ArrowInvalid:  # a time without an offset is in the column's zone
             return pc.assume_timezone(value.cast(pa.timestamp(kind.unit)), kind.tz)[0]
-    kinds = [kind, pa.float64()] if arrays.is_numeric(kind) else [kind, pa.timestamp("us")]
-    if arrays.is_text(kind):
-        kinds = [pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")]
-    for candidate in kinds[:-1]:
-        try:
+    kinds = [kind, pa.timestamp("us")]
+    if arrays.is_numeric(kind) or arrays.is_text(kind):
+        kinds = [pa.timestamp("us"), pa.timestamp("us", "UTC")] if arrays.is_text(kind) else []
+        with suppress(pa.ArrowInvalid):
+            if not math.isnan(value.cast(pa.float64())[0].as_py()):
+                return Decimal(text)
+    for candidate in kinds:
+        with suppress(pa.ArrowException):
             return value.cast(candidate)[0]
-        except pa.ArrowException:
-            continue
-    return value.cast(kinds[-1])[0]
+    raise ValueError(text)
+
+
+def _zoned(column: pa.Field, schema: pa.Schema) -> pa.DataType:
+    """A column's type, with the zone that fastparquet and INT96 leave to pandas' metadata."""
+    kind = arrays.plain_type(column.type)
+    if pa.types.is_timestamp(kind) and kind.tz in (None, "UTC"):
+        with suppress(*MALFORMED):
+            for listed in json.loads(schema.metadata[b"pandas"])["columns"]:
+                if listed["field_name"] == column.name:
+                    return pa.timestamp(kind.unit, listed["metadata"]["timezone"])
+    return kind
 
 
 def column_rule(snapshot: Snapshot, splitting: SplitOptions) -> ByKey | FromValue:
@@ -131,10 +176,10 @@ def column_rule(snapshot: Snapshot, splitting: SplitOptions) -> ByKey | FromValu
         return ByKey(key, kind, fraction, seed)
     assert splitting.test_from is not None
     name, _, text = splitting.test_from.rpartition("=")
-    kind = arrays.plain_type(snapshot.select([name])[0].type)
+    kind = _zoned(snapshot.select([name])[0], snapshot.schema)
     try:
         return FromValue(name, kind, _start(text, kind), snapshot.name)
-    except pa.ArrowException:
+    except (pa.ArrowException, ValueError, ArithmeticError):
         raise UsageError(
             f"--test-from: {text!r} cannot be compared with {name!r} ({kind}). Give a number, or "
             "a date like 2024-01-31."

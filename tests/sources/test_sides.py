@@ -2,11 +2,14 @@
 
 import json
 import shutil
-from datetime import UTC, date, datetime, time, timedelta
+import tracemalloc
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
+import fastparquet
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,7 +18,9 @@ from support import read, write
 
 import streamscale
 from streamscale import StreamscaleError
+from streamscale.sources.draws import GOLDEN, mixed
 from streamscale.sources.identity import spelled
+from streamscale.sources.sides import distinct_hashes
 
 ROWS = 6000
 
@@ -199,3 +204,68 @@ def test_test_from_across_a_change_of_offset_and_from_an_instant():
             {"at": times, "id": range(3)}, "out", test_from=f"at={start}", overwrite=True
         )
         assert read("out/test", "id") == rows
+
+
+def from_value(value):
+    streamscale.split("a.parquet", "sides", test_from=f"t={value}")
+    return pq.read_table("sides/test")["row"].to_pylist()
+
+
+@pytest.mark.parametrize("times", ["int64", "int96"])
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", timezone(-timedelta(hours=9.5))])
+def test_test_from_in_the_zone_that_only_pandas_metadata_gives(times, zone):
+    hours = pd.date_range("2024-01-01", periods=48, freq="h", tz=zone, unit="ns")
+    fastparquet.write("a.parquet", pd.DataFrame({"row": range(48), "t": hours}), times=times)
+    assert from_value("2024-01-02") == list(range(24, 48))
+
+
+@pytest.mark.parametrize(
+    ("values", "start"),
+    [
+        (pa.array([17 * 10**17 + step for step in (-1, 0, 1)]), "1.7e18"),
+        (pa.array([2**64 - 3, 2**64 - 2, 2**64 - 1], pa.uint64()), f"{2**64 - 3}.5"),
+        (pa.array([-2, -1, 0], pa.int8()), "-1.5"),
+        (pa.array(np.float16([0, 0.1, 1])), "0.1"),
+        (pa.array(np.float32([0, 0.7, 1])), "0.7"),
+        (pa.array([str(2**53 + step) for step in range(3)]), 2**53 + 1),
+        (pa.array(["1", "+2.0", "1e1"]).dictionary_encode(), 2),
+        (pa.array(["1", "3", "inf"], pa.string_view()), 2),
+        (pa.array([Decimal(10**20 + step) for step in range(3)]), f"{10**20}.5"),
+    ],
+)
+def test_test_from_compares_numbers_exactly(values, start):
+    pq.write_table(pa.table({"row": range(3), "t": values}), "a.parquet")
+    assert from_value(start) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("values", "start", "message"),
+    [
+        (["1", "nan"], 1, "missing values"),
+        (["1", "a"], 1, "needs numbers"),
+        ([1, 2], "nan", "cannot be compared"),
+        ([1, 2], "1e999999999", "no test rows"),
+        (np.float16([1, 2]), "-1e9", "no train"),
+    ],
+)
+def test_test_from_without_an_answer(values, start, message):
+    pq.write_table(pa.table({"row": range(2), "t": values}), "a.parquet")
+    with pytest.raises(StreamscaleError, match=message):
+        from_value(start)
+
+
+def test_long_keys_keep_their_hashes_in_little_memory():
+    lengths = [0, 1 << 17, 0, 5, 300_000, 1, *[130] * 30_000]
+    keys = [(b"%d," % row * length)[:length] for row, length in enumerate(lengths)]
+    values = pa.array(keys)
+    tracemalloc.start()
+    hashes, rows = distinct_hashes(values, values.type)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    def plainly(key):
+        terms = [place << 8 | byte for place, byte in enumerate(key)]
+        return mixed(np.array(terms, np.uint64) + np.uint64(GOLDEN)).sum()
+
+    assert hashes[rows][:2000].tolist() == list(map(plainly, keys[:2000]))
+    assert peak < 3 * values.nbytes
