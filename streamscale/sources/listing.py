@@ -161,11 +161,21 @@ def _expand(location: Location) -> tuple[Location, list[Entry]]:
         below = root.walk()
         entries = [e for e in below if _glob_match(e.location.below(root).split("/"), patterns)]
     else:
-        below, entries = [], list(set(_local_matches(root, patterns)))
+        below, entries = [], _outermost(set(_local_matches(root, patterns)), root)
     entries = sorted((e for e in entries if not is_hidden(e.location, root)), key=natural_key)
     tables = tables_listed(entry.location for entry in below)
     refuse_tables({t: tables[t] for t in tables if any(t.holds(e.location) for e in entries)})
     return root, entries
+
+
+def _outermost(entries: set[Entry], root: Location) -> list[Entry]:
+    """A matched folder stands for all below it, which `**` may match too."""
+    folders = {entry.location for entry in entries if entry.is_folder}
+
+    def is_held(place: Location) -> bool:
+        return place != root and (place.parent in folders or is_held(place.parent))
+
+    return [entry for entry in entries if not (folders and is_held(entry.location))]
 
 
 def _local_matches(folder: Location, patterns: list[str]) -> Iterator[Entry]:

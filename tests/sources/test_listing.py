@@ -272,3 +272,10 @@ def test_the_advice_of_each_listing_error_works(extra, data, advice, mend):
         streamscale.run(data, "out")
     streamscale.run(mend(), "out")
     assert read("out/train", "x") == [-1, 0, 1]
+
+
+@pytest.mark.parametrize("pattern", ["in/**/*.parquet", "in/**/*", "in/**/*.parquet/**"])
+def test_a_glob_that_matches_a_folder_and_its_files_reads_each_once(pattern):
+    for name in ("a.parquet/part-0.parquet", "a.parquet/000000_0", "b/c.parquet/d/e.parquet"):
+        write(f"in/{name}", pa.table({"x": [1.0, 2.0]}))
+    assert streamscale.fit(pattern).rows == 6
