@@ -14,7 +14,7 @@ from streamscale.parquet.encode import repeats
 
 _JOINED_CELLS = 1 << 16
 _TEXT_BYTES = 2 * MB  # formatted at a time, since each step copies it
-_EMPTY, _QUOTE, _NEWLINE = arrays.from_strings(["", '"', "\n"])
+_EMPTY, _QUOTE, _QUOTES, _NEWLINE = arrays.from_strings(["", '"', '""', "\n"])
 
 
 def _cells(column: pa.Array) -> pa.Array:
@@ -43,6 +43,8 @@ def csv_lines(columns: Sequence[pa.Array], delimiter: str) -> Iterator[memoryvie
 
 def _lines(columns: Sequence[pa.Array], delimiter: str) -> Iterator[memoryview]:
     cells, [between] = list(map(_cells, columns)), arrays.from_strings([delimiter])
+    if len(cells) == 1:  # pandas and pyarrow would skip a blank line
+        cells[0] = cells[0].fill_null(_QUOTES)
     cells[-1] = pc.binary_join_element_wise(cells[-1], _NEWLINE, _EMPTY, null_handling="replace")
     # In small blocks: of a large one, Arrow's pool would keep several times the size.
     step = max(_JOINED_CELLS // len(cells), 256)
