@@ -34,6 +34,7 @@ class Spectrum:
     roots: np.ndarray
     is_resolved: bool  # no axis drowns in rounding
     is_used: np.ndarray
+    is_held: np.ndarray | bool = False  # by the penalty, which has no rounding, more than by data
 
     @classmethod
     def of_products(
@@ -42,7 +43,8 @@ class Spectrum:
         values, axes = np.linalg.eigh(_in_units(products, penalty, units))
         least = _MARGIN * rounding * max(values[-1], 1e-200)
         roots = np.sqrt(np.maximum(values, least))
-        return cls(units, axes, roots, bool(values[0] > least), roots > 0)
+        is_held = penalty / units**2 @ axes**2 > values / 2
+        return cls(units, axes, roots, bool(values[0] > least), roots > 0, is_held)
 
     @classmethod
     def of_root(cls, root: np.ndarray, penalty: np.ndarray, units: np.ndarray) -> "Spectrum":
@@ -51,7 +53,8 @@ class Spectrum:
 
     @property
     def is_ill_conditioned(self) -> bool:
-        return not self.is_resolved or self.roots.min() < _ILL * self.roots.max()
+        is_faint = self.roots < _ILL * self.roots.max()
+        return not self.is_resolved or bool((is_faint & np.logical_not(self.is_held)).any())
 
     def _directions(self, which: np.ndarray) -> np.ndarray:
         return self.axes[:, which] / self.units[:, None]

@@ -69,6 +69,8 @@ class Problem:
             rows * features.height > FLOAT32_VALUES and pivots(objective.layout.dense) is None
         )
         is_tame = not plain and coding.extent < 1e15 and features.layout.fits_float32
+        # Only a ridge of 1/m tells a column's codes from the intercept, and float32 would lose it.
+        is_tame &= not (objective.layout.is_coupled and objective.layout.cardinalities)
         stream = Stream(features, np.float32 if is_large and is_tame else np.float64, buffer_rows)
         return cls(stream, coding, objective, rows, batch_size, options.seed)
 
