@@ -5,7 +5,7 @@ interval, and the bin with the rank becomes the next interval. The last few valu
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class _Intervals(NamedTuple):
     name: str
     reading: Reading
     groups: Groups
-    numbers: np.ndarray  # by rank and group: its place among the open intervals, or -1
+    numbers: np.ndarray  # in each row, by group: the place of one of its open intervals, or -1
     low: np.ndarray  # of the open intervals, and then of one that holds nothing
     high: np.ndarray
 
@@ -103,31 +103,35 @@ def group_quantiles(
     """By fraction and group, interpolated as NumPy's default is. `table` is of the same reading."""
     limits.check(len(groups), MOST_GROUPS, "With quantiles, the number of groups under --by")
     exact = np.outer(fractions, np.maximum(table.count - 1, 0))
-    ranks = np.concatenate([np.floor(exact), np.ceil(exact)]).astype(np.int64)  # within intervals
+    # Within their intervals. Neighbouring ranks mostly lie in the same one, and then share it.
+    ranks = np.hstack([np.floor(exact), np.ceil(exact)]).astype(np.int64).reshape(-1, len(groups))
     ends = (np.where(table.count > 0, end, 0.0) for end in (table.min, table.max))
     low, high, sizes = (np.tile(row, (len(ranks), 1)) for row in (*ends, table.count))
     while True:
         np.copyto(high, low, where=ranks == 0)
         np.copyto(low, high, where=ranks == sizes - 1)
         is_open = low < high
-        if not (count := int(np.count_nonzero(is_open))):
-            below, above = np.split(low, 2)
+        if not is_open.any():
+            below, above = low[::2], low[1::2]
             return np.clip(below + (above - below) * (exact % 1), below, above) + 0.0
-        numbers = np.where(is_open, np.cumsum(is_open).reshape(ranks.shape) - 1, -1)
-        bounds = np.append(low[is_open], np.inf), np.append(high[is_open], -np.inf)
-        intervals = _Intervals(name, reading, groups, numbers, *bounds)
-        is_last, wanted = sizes[is_open].sum() <= _SORTED_VALUES, ranks[is_open]
-        reducer = (
-            _Collector(intervals) if is_last else _Histogram(intervals, max(_BINS // count, 4))
-        )
-        found = reduce_groups(snapshot, groups.keys, [name], reducer, executor, "group quantiles")
-        if is_last:
-            order = np.lexsort(found[::-1])
-            starts = found[0][order].searchsorted(np.arange(count))
-            low[is_open] = high[is_open] = found[1][order[starts + wanted]]
+        is_new = is_open.copy()
+        is_new[1:] &= (low[1:] != low[:-1]) | (high[1:] != high[:-1])
+        numbers = np.where(is_new, np.cumsum(is_new).reshape(ranks.shape) - 1, -1)
+        bounds = np.append(low[is_new], np.inf), np.append(high[is_new], -np.inf)
+        intervals = _Intervals(name, reading, groups, numbers[is_new.any(axis=1)], *bounds)
+        # Each wanted value's place among those of all the intervals, one after another.
+        lengths = sizes[is_new].astype(np.int64)
+        starts = (lengths.cumsum() - lengths)[np.maximum.accumulate(numbers)[is_open]]
+        wanted = starts + ranks[is_open]
+        read = partial(reduce_groups, snapshot, groups.keys, [name])
+        if lengths.sum() <= _SORTED_VALUES:
+            places, values = read(_Collector(intervals), executor, "group quantiles")
+            order = values.argsort()
+            places = places.astype(np.min_scalar_type(len(lengths)))[order]  # for a radix sort
+            low[is_open] = high[is_open] = values[order[places.argsort(kind="stable")[wanted]]]
             continue
-        counts, lows, highs = (array.reshape(count, -1) for array in found)
-        through = counts.cumsum(axis=1)
-        chosen = np.arange(count), (through <= wanted[:, None]).sum(axis=1)
+        histogram = _Histogram(intervals, max(_BINS // len(lengths), 4))
+        counts, lows, highs = read(histogram, executor, "group quantiles")
+        chosen = (through := counts.cumsum()).searchsorted(wanted, "right")
         low[is_open], high[is_open], sizes[is_open] = lows[chosen], highs[chosen], counts[chosen]
         ranks[is_open] = wanted - (through[chosen] - counts[chosen])
