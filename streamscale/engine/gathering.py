@@ -11,14 +11,10 @@ from streamscale.core.tuning import Tuning
 from streamscale.engine.sides import DividedPiece
 from streamscale.parquet.gather import TinyGroup
 from streamscale.parquet.groups import OpenGroup, checked_group
-from streamscale.parquet.pages import Bytes, read_at
+from streamscale.parquet.pages import Read, read_at, slicer
 from streamscale.sources.snapshot import Piece
 
 _COPIED_BYTES = 2 * MB  # a file up to this size is read whole, and need not stay open
-
-
-def _slice(content: memoryview, start: int, length: int) -> Bytes:
-    return content[start : start + length]
 
 
 def gathered_groups(pieces: Sequence[Piece], tuning: Tuning) -> Iterator[list[TinyGroup]]:
@@ -30,10 +26,10 @@ def gathered_groups(pieces: Sequence[Piece], tuning: Tuning) -> Iterator[list[Ti
         assert stored is not None
         most_rows = min(2 * tuning.block_rows, tuning.piece_values // stored.leaf_count)
         with stored.open() as (source, footer):
-            read = partial(read_at, source)
+            read: Read = partial(read_at, source)
             if is_copied := footer.data_end <= _COPIED_BYTES:
-                content = memoryview(read(0, footer.data_end))
-                source, read = pa.BufferReader(content), partial(_slice, content)
+                content = read(0, footer.data_end)
+                source, read = pa.BufferReader(content), slicer(content)
             masks = piece.group_masks(footer) if isinstance(piece, DividedPiece) else repeat(None)
             for index, mask in zip(stored.groups, masks, strict=False):
                 if run and (rows >= most_rows or size >= tuning.held_bytes):

@@ -108,6 +108,11 @@ class FitOptions(Options):
     def encode_rules(self) -> list[tuple[str, str]]:
         return _rules(self.encode)
 
+    @property
+    def level_patterns(self) -> tuple[str, ...]:
+        """The columns that are taken as levels or as groups, and so may hold anything."""
+        return (*(pattern for pattern, _ in self.encode_rules if pattern), *self.by)
+
     def named_encoding(self, column: str) -> str | None:
         """The method that --encode COLUMN=METHOD gives a column."""
         return _ruling([rule for rule in self.encode_rules if rule[0]], column)

@@ -118,13 +118,3 @@ def _each_once(held: deque[np.ndarray]) -> Iterator[np.ndarray]:
 def all_present(count: int) -> bytes:
     """The levels of a page without nulls, as nearly every writer encodes them: one run."""
     return s.varint(count << 1) + b"\x01"
-
-
-def count_present(levels: Bytes, count: int) -> int:
-    """How many of a flat column's definition levels say that there is a value."""
-    if levels == all_present(count):
-        return count
-    # Levels of width one behind their length are exactly what a page of RLE booleans holds.
-    length = len(levels).to_bytes(4, "little")
-    page: list[Bytes] = [page_header(count, len(levels) + 4, s.RLE), length, levels]
-    return sum(bits.true_count for bits in decode_pages(s.BOOLEAN, page, count))

@@ -13,8 +13,7 @@ from streamscale.core.spans import ColumnReader
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
 from streamscale.parquet.bitpacked import all_present, look_up
-from streamscale.parquet.numeric import NumericChunk
-from streamscale.parquet.pages import Bytes, Unsupported, levels_end, unpack
+from streamscale.parquet.numeric import DataPage, NumericChunk
 from streamscale.parquet.row_mask import RowMask
 from streamscale.parquet.unpacking import unpack_indices, unpack_levels
 
@@ -46,28 +45,6 @@ class Block(NamedTuple):
         levels = [None, None] if valid is None else window.divide(valid)
         values = window.without_nulls(self.valid).divide(self.values)
         return list(map(Share, map(len, window.positions), levels, values, [self.is_indexed] * 2))
-
-
-class DataPage(NamedTuple):
-    rows: int
-    levels: bytes | None  # None if they plainly show no nulls
-    content: Bytes
-
-
-def opened_page(chunk: NumericChunk, page: Any, data: Any) -> DataPage:
-    levels, content = unpack(page, chunk.codec)
-    if not chunk.form.optional:
-        return DataPage(data.values, None, content)
-    if page.header.v2 is not None:
-        levels = levels[data.repetition_size :]
-    elif data.level_encoding == s.RLE:
-        end = levels_end(content)
-        levels, content = content[4:end], content[end:]
-    else:
-        raise Unsupported
-    return DataPage(
-        data.values, None if levels == all_present(data.values) else bytes(levels), content
-    )
 
 
 def present_in(pages: list[DataPage]) -> tuple[pa.BooleanArray | None, list[int]]:
@@ -131,7 +108,7 @@ class BlockReader:
             ):
                 yield was_indexed, held
                 held, rows, size = [], 0, 0
-            held.append(opened_page(self._chunk, page, data))
+            held.append(self._chunk.opened(page, data))
             was_indexed, rows, size = is_indexed, rows + data.values, size + page.header.plain_size
         yield was_indexed, held
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 from streamscale.core import arrays
 from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
-from streamscale.parquet.bitpacked import count_present
 from streamscale.parquet.chunks import copy_chunk
 from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.groups import checked_group
@@ -29,6 +28,7 @@ from streamscale.parquet.pages import (
     reader_of,
     unpack,
 )
+from streamscale.parquet.unpacking import count_present
 
 
 def _entries(content: Bytes, count: int, physical_type: int) -> pa.Array:

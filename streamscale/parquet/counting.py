@@ -3,6 +3,8 @@
 A count needs no order, so narrow indices are counted several at a time, as one wider number.
 """
 
+import math
+
 import numpy as np
 
 from streamscale.core.arrays import allocate
@@ -22,22 +24,26 @@ def _count_packed(runs: Runs) -> np.ndarray:
     while 2 * bits <= min(MOST_BITS, runs.groups.bit_length() - 1):
         bits *= 2
     words = runs.words(bits).view(np.int64)
-    groups, widened = words.shape[1], bits
     shifts = (np.arange(4)[:, None] * bits + [0, bits % 2 * 4])[..., None]
     table, spare = allocate(1 << bits, words.dtype), allocate(10 * _STEP_GROUPS, words.dtype)
     table[:] = 0
-    for start in range(0, groups, _STEP_GROUPS):
+    for start in range(0, words.shape[1], _STEP_GROUPS):
         block = words[:, start : start + _STEP_GROUPS]
         work = spare[: 5 * block.size].reshape(5, *block.shape)
         work[0] = block
         numbers = np.right_shift(work[0], shifts, out=work[1:]).ravel()
         numbers &= len(table) - 1
         np.add.at(table, numbers, 1)
-    while bits > width:
-        bits //= 2
-        pairs = table.reshape(1 << bits, -1)
+    table = unpaired_counts(table, width)
+    table[0] -= 8 * (words.shape[1] * bits // width - runs.groups)
+    return table
+
+
+def unpaired_counts(table: np.ndarray, bits: int) -> np.ndarray:
+    """The counts of numbers of `bits` bits, from those of pairs of them, or of pairs of pairs."""
+    while len(table) > 1 << bits:
+        pairs = table.reshape(math.isqrt(len(table)), -1)
         table = pairs.sum(axis=0) + pairs.sum(axis=1)
-    table[0] -= 8 * (groups * widened // width - runs.groups)
     return table
 
 

@@ -13,7 +13,7 @@ from streamscale.core.errors import InputError
 from streamscale.parquet import structs as s
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.outline import Outline, shared_outline
-from streamscale.parquet.pages import Read
+from streamscale.parquet.pages import Read, slicer
 
 TAIL_BYTES = 16 << 10  # holds most footers, so that one read is enough
 _required_of_chunk = attrgetter("encodings", "codec", "values", "size", "plain_size", "data_offset")
@@ -105,8 +105,7 @@ def read_footer(read: Read, size: int, file: object) -> Footer:
 
 def footer_of(content: bytes | pa.Buffer) -> Footer:
     """The footer of a file in memory."""
-    view = memoryview(content).cast("B")
-    return read_footer(lambda at, length: view[at : at + length], len(view), "A new chunk")
+    return read_footer(slicer(content), len(content), "A new chunk")
 
 
 def outline_for(schema: pa.Schema) -> Outline:

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from streamscale.core import arrays, kernels
 from streamscale.parquet import structs as s
-from streamscale.parquet.blocks import Block, DataPage, opened_page, present_in
+from streamscale.parquet.blocks import Block, present_in
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.encode import repeats
-from streamscale.parquet.numeric import NumberFormat, NumericChunk
+from streamscale.parquet.numeric import DataPage, NumberFormat, NumericChunk
 from streamscale.parquet.pages import Bytes, Unsupported, joined, unpack
 from streamscale.parquet.row_mask import taken
 from streamscale.parquet.unpacking import unpack_indices
@@ -48,7 +48,7 @@ def joined_block(chunks: Sequence[NumericChunk]) -> tuple[Any, Block]:
                 stored.append((unpack(page, chunk.codec)[1], span[1]))
                 total += span[1]
             elif data.values:
-                pages.append(opened_page(chunk, page, data))
+                pages.append(chunk.opened(page, data))
                 spans.append((-1, 0) if data.encoding == s.PLAIN else span)
     valid, counts = present_in(pages)
     filled = [(page.content, count) for page, count in zip(pages, counts, strict=True)]

@@ -19,7 +19,7 @@ from streamscale.parquet.footer import footer_of
 from streamscale.parquet.groups import OpenGroup
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.page_writer import PageWriter
-from streamscale.parquet.pages import codecs, read_pages
+from streamscale.parquet.pages import codecs, read_pages, slicer
 from streamscale.parquet.restore import leaves_in, physical_type
 
 
@@ -87,12 +87,11 @@ class Splicer:
             write_statistics=False,
             store_schema=False,
         )
-        encoded = memoryview(content := sink.getvalue()).cast("B")
-        footer = footer_of(content)
+        footer = footer_of(content := sink.getvalue())
         meta = footer.group(0).chunks[0].meta
         self._encodings.update(meta.encodings)
         self._values += meta.values
-        for page in read_pages(lambda at, size: encoded[at : at + size], *footer.span(meta)):
+        for page in read_pages(slicer(content), *footer.span(meta)):
             self._writer.carry(page, codecs.numbered(0))
 
     def close(self, meta: Any) -> None:

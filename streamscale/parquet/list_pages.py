@@ -46,7 +46,7 @@ class _Items(NumericChunk):
         read, form = partial(read_at, at.source), NumberFormat(leaf.element, item)
         super().__init__(read, at.footer.span(meta), meta, form)
 
-    def contents(self, page: Page, data: Any) -> tuple[Bytes, memoryview, int]:
+    def contents(self, page: Page, data: Any) -> tuple[Bytes, Bytes, int]:
         if data.values > _MOST_LEVELS:
             raise Unsupported
         levels, content = unpack(page, self.codec)

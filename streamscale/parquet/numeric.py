@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,26 +10,34 @@ import pyarrow as pa
 from streamscale.core.arrays import Tally, Values
 from streamscale.core.tuning import DEFAULT_TUNING
 from streamscale.parquet import structs as s
-from streamscale.parquet.bitpacked import IndexPages, count_present, look_up
+from streamscale.parquet.bitpacked import IndexPages, all_present, look_up
 from streamscale.parquet.counting import count_indices, pays_to_count
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.hadoop_lz4 import decompressor
 from streamscale.parquet.pages import Bytes, Page, Read, Unsupported, levels_end, read_pages, unpack
+from streamscale.parquet.unpacking import count_present
 
 INDEX_ENCODINGS = (s.PLAIN_DICTIONARY, s.RLE_DICTIONARY)
 _KNOWN_ENCODINGS = {s.PLAIN, s.RLE, s.BIT_PACKED, *INDEX_ENCODINGS}
-_STORED = {s.INT32: "<i4", s.INT64: "<i8", s.FLOAT: "<f4", s.DOUBLE: "<f8"}
+NUMBER_TYPES = {s.INT32: "<i4", s.INT64: "<i8", s.FLOAT: "<f4", s.DOUBLE: "<f8"}
 # Of index pages that are taken together: for one column, and for each of many side by side.
 _COLUMN_BYTES, _ROWS_BYTES = 2 << 20, 300 << 10
 
 Expanded = TypeVar("Expanded")
 
 
+class DataPage(NamedTuple):
+    rows: int
+    levels: bytes | None  # None if they plainly show no nulls
+    content: Bytes
+    stored_levels: Bytes
+
+
 class NumberFormat:
     """How a column's stored bytes stand for numbers."""
 
     def __init__(self, element: Any, kind: pa.DataType) -> None:
-        stored = _STORED.get(element.type)
+        stored = NUMBER_TYPES.get(element.type)
         self.divisor = 10.0**kind.scale if pa.types.is_decimal(kind) else None
         # Beyond 15 digits a division would round twice.
         self.readable = stored is not None and (self.divisor is None or kind.precision <= 15)
@@ -89,20 +97,27 @@ class NumericChunk:
     def dictionary(self, page: Page) -> np.ndarray:
         return self.form.numbers(unpack(page, self.codec)[1], page.header.dictionary.values)
 
-    def contents(self, page: Page, data: Any) -> tuple[Bytes, memoryview, int]:
-        """A data page's levels as stored, its encoded values, and how many of those there are."""
-        levels, content = unpack(page, self.codec)
+    def opened(self, page: Page, data: Any) -> DataPage:
+        stored, content = unpack(page, self.codec)
         if not self.form.optional:
-            return levels, content, data.values
+            return DataPage(data.values, None, content, stored)
         if page.header.v2 is not None:
-            # Old parquet-cpp wrote 0 nulls when statistics were off, so that is not believed.
-            if 0 < data.nulls <= data.values:
-                return levels, content, data.values - data.nulls
-            return levels, content, count_present(levels[data.repetition_size :], data.values)
-        if data.level_encoding != s.RLE:
+            levels = stored[data.repetition_size :]
+        elif data.level_encoding == s.RLE:
+            end = levels_end(content)
+            stored, levels, content = content[:end], content[4:end], content[end:]
+        else:
             raise Unsupported
-        end = levels_end(content)
-        return content[:end], content[end:], count_present(content[4:end], data.values)
+        is_full = levels == all_present(data.values)
+        return DataPage(data.values, None if is_full else bytes(levels), content, stored)
+
+    def contents(self, page: Page, data: Any) -> tuple[Bytes, Bytes, int]:
+        """A data page's levels as stored, its encoded values, and how many of those there are."""
+        rows, levels, content, stored = self.opened(page, data)
+        # Old parquet-cpp wrote 0 nulls when statistics were off, so that is not believed.
+        if levels is not None and page.header.v2 and 0 < data.nulls <= rows:
+            return stored, content, rows - data.nulls
+        return stored, content, rows if levels is None else count_present(levels, rows)
 
     def values(self, least_counted: int = DEFAULT_TUNING.counted_values) -> Iterator[Values]:
         """The values that are not null. Those that repeat come counted."""

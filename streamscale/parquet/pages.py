@@ -65,6 +65,12 @@ def reader_of(file: IO[bytes]) -> Read:
     return read
 
 
+def slicer(content: Bytes | pa.Buffer) -> Read:
+    """Read from a file in memory."""
+    view = memoryview(content).cast("B")
+    return lambda start, length: view[start : start + length]
+
+
 def joined(parts: Sequence[Bytes]) -> memoryview:
     """Concatenate bytes into memory from Arrow's pool."""
     content, start = memoryview(pa.allocate_buffer(sum(map(len, parts)))).cast("B"), 0

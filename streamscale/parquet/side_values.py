@@ -8,6 +8,7 @@ from streamscale.core import arrays
 from streamscale.core.arrays import Tally, Values
 from streamscale.core.tuning import Tuning
 from streamscale.parquet.blocks import BlockReader
+from streamscale.parquet.counting import unpaired_counts
 from streamscale.parquet.numeric import NumericChunk
 from streamscale.parquet.packing import narrowest, paired
 from streamscale.parquet.row_mask import RowMask
@@ -39,10 +40,7 @@ class _SideCounter:
 
     def counts(self) -> np.ndarray:
         """One row for each side."""
-        table = self._table
-        for pairing in reversed(range(self._pairings)):
-            pairs = table.reshape(1 << (self._bits << pairing), -1)
-            table = pairs.sum(axis=0) + pairs.sum(axis=1)
+        table = unpaired_counts(self._table, self._bits)
         table[0] -= self._padding
         return table[: 2 * self._entries].reshape(-1, 2).T
 

@@ -9,11 +9,10 @@ import pyarrow as pa
 from streamscale.core import arrays, kernels
 from streamscale.parquet import structs as s
 from streamscale.parquet.bounds import Bounds, set_statistics
-from streamscale.parquet.numeric import NumberFormat
+from streamscale.parquet.numeric import NUMBER_TYPES, NumberFormat
 from streamscale.parquet.pages import Bytes, Unsupported
 from streamscale.parquet.unpacking import unpack_strings
 
-_NUMBERS = {s.INT32: "<i4", s.INT64: "<i8", s.FLOAT: "<f4", s.DOUBLE: "<f8"}
 _UNSIGNED, _DECIMAL = range(s.UINT_8, s.INT_8), 5  # converted types
 _BYTEWISE_CONVERTED = (None, 0, 4, 19, 20)  # none, UTF8, ENUM, JSON, BSON
 _BYTEWISE_LOGICAL = {"type1", "type4", "type12", "type13", "type14"}  # the same, and UUID
@@ -42,7 +41,7 @@ class StoredFormat(NumberFormat):
         self.divisor, self.optional = None, element.repetition == s.OPTIONAL
         self.is_text = element.type == s.BYTES
         width = 12 if element.type == s.INT96 else max(0, element.length or 0)
-        stored = _NUMBERS.get(element.type, f"S{width}")
+        stored = NUMBER_TYPES.get(element.type, f"S{width}")
         if element.converted_type in _UNSIGNED or pa.types.is_unsigned_integer(kind):
             stored = stored.replace("i", "u")
         self.dtype = np.dtype(stored)

@@ -12,18 +12,18 @@ from streamscale.core.cancellation import stop_if_cancelled
 from streamscale.core.limits import MB
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
-from streamscale.parquet.blocks import Block, BlockReader, DataPage, Share, opened_page, present_in
+from streamscale.parquet.blocks import Block, BlockReader, Share, present_in
 from streamscale.parquet.counting import count_indices
 from streamscale.parquet.decode import decode
 from streamscale.parquet.groups import OpenGroup, numeric_chunk
 from streamscale.parquet.leaves import batch_rows
-from streamscale.parquet.numeric import NumericChunk
+from streamscale.parquet.numeric import DataPage, NumericChunk
 from streamscale.parquet.pages import Bytes, Unsupported, read_at
 from streamscale.parquet.row_mask import RowMask
+from streamscale.parquet.runs import MOST_BITS
 from streamscale.parquet.stored import StoredFormat
 from streamscale.parquet.unpacking import unpack_strings
 
-_MOST_COUNTED = 1 << 16  # entries, which is as many as `count_indices` takes
 _SLOT_BYTES = 48  # for a plain value in a hash table
 _WAITING_BYTES = 2 * MB
 
@@ -108,7 +108,7 @@ def counted_dictionary(at: OpenGroup, name: str) -> tuple[NumericChunk, pa.Array
     chunk = text_chunk(at, name)
     pages = chunk.pages()
     page, data = next(pages)
-    if data is not None or not 0 < page.header.dictionary.values <= _MOST_COUNTED:
+    if data is not None or not 0 < page.header.dictionary.values <= 1 << MOST_BITS:
         raise Unsupported
     entries = chunk.dictionary(page)
     counts, size = np.zeros(len(entries) + 1, np.int64), 0
@@ -116,7 +116,7 @@ def counted_dictionary(at: OpenGroup, name: str) -> tuple[NumericChunk, pa.Array
     for page, data in pages:
         if data.encoding == s.PLAIN:
             raise Unsupported
-        waiting.append(opened_page(chunk, page, data))
+        waiting.append(chunk.opened(page, data))
         if (size := size + page.header.plain_size) > _WAITING_BYTES:
             counts += _page_counts(waiting, len(entries))
             waiting, size = [], 0

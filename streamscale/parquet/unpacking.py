@@ -73,6 +73,10 @@ def unpack_levels(pages: tuple[tuple[bytes, int], ...]) -> pa.BooleanArray:
     return pa.concat_arrays([*decode_pages(s.BOOLEAN, parts, sum(rows for _, rows in pages))])
 
 
+def count_present(levels: Bytes, rows: int) -> int:
+    return unpack_levels(((bytes(levels), rows),)).true_count if rows else 0
+
+
 def unpack_strings(content: Bytes, count: int) -> pa.BinaryArray:
     """The byte strings of a plain page."""
     page = [page_header(count, len(content), s.PLAIN), content]

@@ -24,16 +24,17 @@ from streamscale.transforms.registry import transform_class
 from streamscale.transforms.scaler import NO_VALUE, Scaler
 
 _FLAG = "flag-missing"
+_GIVE_RAW = "Give the raw data, or get it back with `transform --inverse`"
 
 
-def taken_as_raw(snapshot: Snapshot, is_said: bool = False) -> Snapshot:
+def taken_as_raw(snapshot: Snapshot, is_said: bool = False, way_out: str = _GIVE_RAW) -> Snapshot:
     """Refuse scaled data, unless --raw is said. With no scaler yet, only the mark can tell."""
     if is_said:
         return replace(snapshot, mark=Mark())
     if snapshot.mark.scaler is not None:
         raise InputError(
-            f"{snapshot.name} is already scaled. Give the raw data, or get it back with "
-            "`transform --inverse`. To take it as raw all the same, add --raw."
+            f"{snapshot.name} is already scaled. {way_out}. To take it as raw all the same, add "
+            "--raw."
         )
     return snapshot
 

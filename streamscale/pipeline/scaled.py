@@ -30,10 +30,6 @@ def evidence(job: Job, snapshot: Snapshot, scaler: Scaler, drift: Drift | None =
     return Evidence(snapshot.name, snapshot.mark, partial(snapshot_samples, snapshot, job.executor))
 
 
-def as_raw(snapshot: Snapshot) -> Snapshot:
-    return replace(snapshot, mark=Mark())
-
-
 def settled(job: Job, snapshot: Snapshot, scaler: Scaler, claim: Claim) -> Snapshot:
     """The snapshot with a mark that says truly whether `scaler` has been applied to it."""
     scaled = is_scaled(scaler, evidence(job, snapshot, scaler), claim)

@@ -13,7 +13,6 @@ from streamscale.options import (
     refuse_unused,
     require,
 )
-from streamscale.options.encoding import encoded_patterns
 from streamscale.pipeline.encoding import import_encoders
 from streamscale.pipeline.fit import fit_snapshot, taken_as_raw
 from streamscale.pipeline.job import Job
@@ -64,7 +63,7 @@ def run(
         compression = writing.compression or DEFAULT_COMPRESSION
         labels = [name for name, role in reserved.items() if role != "weight"]
         needs = fitting_needs(selection, target, training.loss, *labels)
-        needs = replace(needs, compression=compression, encoded=encoded_patterns(settings.fitting))
+        needs = replace(needs, compression=compression, encoded=settings.fitting.level_patterns)
         snapshots = [taken_as_raw(job.open(source, needs), raw)]
         snapshots[0].select(reserved)
         if splitting.wanted:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from streamscale.options import Settings, require
-from streamscale.options.encoding import encoded_patterns
 from streamscale.pipeline.fit import fit_snapshot, point_out, taken_as_raw
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.merge import combine, refuse_repeats
@@ -24,7 +23,7 @@ def fit(
     selection, fitting = settings.selection, settings.fitting
     recipe = ("fit", target, selection, fitting)
     with Job([source], settings.reading, settings.running, to, settings.publishing, recipe) as job:
-        encoded = encoded_patterns(fitting)
+        encoded = fitting.level_patterns
         needs = Needs((), selection, only_statistics=True, target=target, encoded=encoded)
         snapshot = taken_as_raw(job.open(source, needs), raw)
         scaler = fit_snapshot(snapshot, selection, fitting, reserved, job.executor)

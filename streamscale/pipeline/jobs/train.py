@@ -7,7 +7,6 @@ from functools import partial
 
 import pyarrow as pa
 
-from streamscale.core.errors import InputError
 from streamscale.options import (
     ColumnSelection,
     DescentOptions,
@@ -17,12 +16,11 @@ from streamscale.options import (
     refuse_unused,
     require,
 )
-from streamscale.options.encoding import encoded_patterns
 from streamscale.pipeline.descent import train_model
 from streamscale.pipeline.encoding import import_encoders
-from streamscale.pipeline.fit import fit_snapshot
+from streamscale.pipeline.fit import fit_snapshot, taken_as_raw
 from streamscale.pipeline.job import Job
-from streamscale.pipeline.scaled import as_raw, as_trained_on, refuse_mixed, settled
+from streamscale.pipeline.scaled import as_trained_on, refuse_mixed, settled
 from streamscale.publish.target import Target
 from streamscale.reporting.plot_file import PlotFile
 from streamscale.sources.needs import fitting_needs, model_needs
@@ -70,14 +68,10 @@ class Inputs:
             needs = model_needs(scaler.numeric_inputs, target, loss, scaler.input_types)
             return job.open(self.source, needs), scaler
         needs = fitting_needs(selection, target, loss)
-        opened = job.open(self.source, replace(needs, encoded=encoded_patterns(fitting)))
-        if self.claim.raw:
-            opened = as_raw(opened)
-        elif opened.mark.scaler is not None:
-            raise InputError(
-                f"{opened.name} is already scaled. Give the scaler that scaled it, with --scaler. "
-                "To take it as raw all the same, add --raw."
-            )
+        opened = job.open(self.source, replace(needs, encoded=fitting.level_patterns))
+        opened = taken_as_raw(
+            opened, self.claim.raw, "Give the scaler that scaled it, with --scaler"
+        )
         roles = {descent.weight: "weight", target: "target"}
         reserved = {name: role for name, role in roles.items() if name is not None}
         return opened, fit_snapshot(opened, selection, fitting, reserved, job.executor)
