@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamscale.core.limits import MB
 from streamscale.core.rewrites import Keyed
+from streamscale.engine.labels import labelled_batches
 from streamscale.engine.plan import Part, WritePlan
 from streamscale.engine.recipe import Recipe
 from streamscale.engine.recoding import take_recoded
@@ -22,9 +23,11 @@ from streamscale.parquet import int96
 from streamscale.parquet.encode import BatchWriter
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.groups import OpenGroup, checked_group
+from streamscale.parquet.metadata import Labels
 from streamscale.parquet.pages import read_at
 from streamscale.parquet.rewrite import Band, InputGroup, Rewriter
 from streamscale.parquet.row_mask import by_side
+from streamscale.parquet.structs import blaming
 from streamscale.sources.snapshot import Piece, RowGroups, runs
 from streamscale.storage import Location
 
@@ -131,7 +134,8 @@ class PartWriter:
         with ExitStack() as opened:
             head = next(rest := groups())
             outline = head.at.footer.outline
-            counts.update(rewriter.rewrite(outline, chain([head], rest), files, leaves))
+            restated = self.plan.restated(part, outline)
+            counts.update(rewriter.rewrite(outline, chain([head], rest), files, leaves, restated))
 
     def _gathered(self, part: Part, files: Sequence[BinaryIO], counts: Counts) -> None:
         from streamscale.engine.gathering import gathered_groups
@@ -139,26 +143,39 @@ class PartWriter:
 
         recipe, tuning = self.plan.recipe, self.plan.tuning
         gatherer = Gatherer(files, recipe.maps, recipe.compression, tuning)
+        first = None
         for groups in gathered_groups(part.pieces, tuning):
+            first = first or groups[0]
             gatherer.write(groups)
-        gatherer.finish(recipe.mark.metadata())
+        assert first
+        with blaming(first.file):
+            restated = self.plan.restated(part, first.at.footer.outline)
+            gatherer.finish(restated | recipe.mark.metadata())
+
+    def _read(
+        self, piece: Piece, schema: pa.Schema, labels: Labels | None
+    ) -> Iterator[pa.RecordBatch]:
+        column, approximate = self.plan.recipe.label_column, self.plan.recipe.approximate
+        if column is None or labels is None:
+            return piece.exact_batches(schema, approximate)
+        return labelled_batches(piece, schema, approximate, column, labels.values)
 
     def _encoded(self, part: Part, files: Sequence[BinaryIO], counts: Counts) -> None:
         recipe, carriage = self.plan.recipe, part.carriage
         assert carriage is not None
         reads, schema = carriage.typed(recipe.reads), carriage.typed(recipe.writes)
 
-        def batches(piece: Piece) -> Iterator[pa.RecordBatch]:
-            for batch in piece.exact_batches(reads, recipe.approximate):
+        def batches(piece: Piece, labels: Labels | None) -> Iterator[pa.RecordBatch]:
+            for batch in self._read(piece, reads, labels):
                 if recipe.maps or recipe.others:
                     batch = pa.RecordBatch.from_arrays(recipe.apply(batch, counts), schema=schema)
                 yield batch
 
         with ExitStack() as stack:
             writers = [stack.enter_context(self._encoder(part, file, schema)) for file in files]
-            for piece in part.pieces:
+            for piece, labels in zip(part.pieces, part.piece_labels, strict=True):
                 mask = piece.mask() if isinstance(piece, DividedPiece) else None
-                for sides in by_side(batches(piece), mask):
+                for sides in by_side(batches(piece, labels), mask):
                     for writer, batch in zip(writers, sides, strict=True):
                         writer.write(batch)
 
@@ -193,8 +210,8 @@ class PartWriter:
 
         if part.first_row == 0:
             write(header_line(recipe.names, target.delimiter))
-        for piece in part.pieces:
-            for batch in piece.exact_batches(piece.lossless(recipe.reads), recipe.approximate):
+        for piece, labels in zip(part.pieces, part.piece_labels, strict=True):
+            for batch in self._read(piece, piece.lossless(recipe.reads), labels):
                 typed = zip(recipe.apply(batch, counts), recipe.writes.types, strict=True)
                 columns = [int96.as_text(c, t.unit) if c.type == int96.RAW else c for c, t in typed]
                 for text in csv_lines(columns, target.delimiter):

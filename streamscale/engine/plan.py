@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
 from streamscale.core.tuning import Tuning
-from streamscale.engine.carry import Carriage, Carrier
+from streamscale.engine.carry import Carriage, Carrier, geo_for, pandas_for
 from streamscale.engine.fragments import Place
+from streamscale.engine.labels import joined, piece_labels
 from streamscale.engine.recipe import Recipe
 from streamscale.engine.routes import Choice
 from streamscale.engine.sides import DividedPiece, divided
+from streamscale.parquet.footer import outline_for
+from streamscale.parquet.metadata import GEO, Labels, relabelled
+from streamscale.parquet.outline import Outline
+from streamscale.parquet.retype import ARROW_SCHEMA
 from streamscale.publish.target import Target
 from streamscale.sources.listing import STAGED
 from streamscale.sources.snapshot import Piece, Shape, Snapshot, runs
@@ -34,6 +39,8 @@ class Part(NamedTuple):
     choice: Choice  # "copy" goes chunk by chunk, and maps or splices the columns that change
     carriage: Carriage | None  # for "encode"
     bands: list[range]  # of column chunks, if several tasks share its one row group
+    labels: Labels | None  # the pandas range of the file that it becomes, or is a fragment of
+    piece_labels: list[Labels | None]  # for the recipe's label column
     leaves: range | None = None  # the band that this task writes
     places: tuple[Place, ...] = ()  # in shared drafts, instead of at `locations`
 
@@ -51,7 +58,14 @@ class WritePlan(NamedTuple):
     target: Target
     compression: str  # of what is encoded anew
     tuning: Tuning
+    shared: dict[bytes, bytes]  # replaces metadata in a file of several files' rows; b"" removes
     parts: list[Part]
+
+    def restated(self, part: Part, outline: Outline) -> dict[bytes, bytes]:
+        """What to replace in the metadata of a part's first file, to make it true of the output."""
+        is_shared = self.target.kind != "folder" or part.pieces[0].file != part.pieces[-1].file
+        shared = self.shared if is_shared else {}
+        return shared | relabelled(outline.key_values | shared, part.labels)
 
     def routes(self, part: Part) -> dict[str, Choice]:
         """The route of each output column."""
@@ -89,13 +103,17 @@ def _choices(snapshot: Snapshot, recipe: Recipe, target: Target) -> dict[str, Ch
     if target.kind == "csv":
         return dict.fromkeys(keys, _TEXT)
     choices = {key: _choice(snapshot.shapes.get(key), recipe) for key in keys}
+    bare = [key for key, s in snapshot.shapes.items() if ARROW_SCHEMA not in s.outline.key_values]
+    is_mixed = recipe.made and 0 < len(bare) < len(snapshot.shapes)
+    if is_mixed and outline_for(recipe.made).bare.schema.types != recipe.made.types:
+        choices |= dict.fromkeys(bare, Choice("encode", "a new column's type needs Arrow's schema"))
     if target.kind == "folder" or len(choices) == 1:
         return choices
     if other := next((choice for choice in choices.values() if choice != _COPY), None):
         return dict.fromkeys(keys, other)
     first, *rest = (
-        (shape.outline.tail.created_by, [shape.outline.storage[name] for name in recipe.carried])
-        for shape in snapshot.shapes.values()
+        (one.tail.created_by, [(one.storage[name], one.notes.get(name)) for name in recipe.carried])
+        for one in (shape.outline for shape in snapshot.shapes.values())
     )
     if any(storage != first for storage in rest):
         return dict.fromkeys(keys, Choice("encode", "files differ in writer or in storage"))
@@ -133,11 +151,13 @@ def _may_join(shape: Shape) -> bool:
     indices = (kind.index_type for kind in shape.schema.types if pa.types.is_dictionary(kind))
     has_categories = outline.categories or outline.has_nested_dictionaries
     return not (
-        b"geo" in outline.key_values or has_categories or any(i.bit_width < 32 for i in indices)
+        GEO in outline.key_values or has_categories or any(i.bit_width < 32 for i in indices)
     )
 
 
-def _packed(snapshot: Snapshot, most: int, may_gather: bool) -> Iterator[tuple[list[Piece], bool]]:
+def _packed(
+    snapshot: Snapshot, most: int, may_gather: bool, labels: list[Labels | None]
+) -> Iterator[tuple[list[Piece], bool]]:
     """The pieces of each part, and whether they are tiny row groups that it gathers."""
     tuning, pieces = snapshot.tuning, snapshot.pieces
     joinable = {key for key, shape in snapshot.shapes.items() if _may_join(shape)}
@@ -158,7 +178,12 @@ def _packed(snapshot: Snapshot, most: int, may_gather: bool) -> Iterator[tuple[l
         """A short file takes longer than its size says, and long tasks leave workers idle."""
         return max(piece.size, tuning.part_bytes[0] // tuning.gathered_groups)
 
-    for (*_, kind), [*stretch] in groupby(pieces, lambda p: (p.folders, p.shape, length(p))):
+    # A part has one range, so it ends where that does not go on.
+    ends = (not joined([a, b]) if a and b else a != b for a, b in pairwise(labels))
+    ranges = accumulate(ends, initial=0)
+    for (*_, kind), [*stretch] in groupby(
+        pieces, lambda p: (p.folders, p.shape, next(ranges), length(p))
+    ):
         groups = sum(len(stored.groups) for piece in stretch if (stored := piece.row_groups))
         is_joined = kind != "long" and groups >= tuning.gathered_groups
         by_file = (list(shared) for _, shared in groupby(stretch, lambda piece: piece.file))
@@ -179,12 +204,15 @@ def plan_write(
     most = min(max(size // 32, tuning.part_bytes[0]), tuning.part_bytes[1])
     # New columns are gathered by encoding, which the parts of one file all do or none does.
     may_gather = target.kind == "folder" or not recipe.others
-    packed = list(_packed(snapshot, most, may_gather)) or [([], False)]
+    of_pieces = piece_labels(snapshot)
+    ranges = [None if recipe.label_column else labels for labels in of_pieces]
+    packed = list(_packed(snapshot, most, may_gather, ranges)) or [([], False)]
+    whole = None if target.kind == "folder" else joined(ranges)
     first_rows = accumulate((sum(piece.rows for piece in run) for run, _ in packed), initial=0)
     choices, is_folder = _choices(snapshot, recipe, target), target.kind == "folder"
     carrier = cache(lambda: Carrier(list(snapshot.shapes.values()), recipe))
-    carriage = cache(lambda key: carrier().carriage(snapshot.shapes.get(key)))
-    digits, parts = max(5, len(str(len(packed) - 1))), []
+    carriage = cache(lambda key, labels: carrier().carriage(snapshot.shapes.get(key), labels))
+    digits, parts, end = max(5, len(str(len(packed) - 1))), [], 0
     for number, ((run, is_gathered), first_row) in enumerate(zip(packed, first_rows, strict=False)):
         shape, folders = (run[0].shape, run[0].folders) if run else ("", "")
         # DuckDB and Polars look into hidden folders, so a part gets its name only when published.
@@ -195,9 +223,15 @@ def plan_write(
                 Choice("encode", "tiny row groups get new columns") if recipe.others else _GATHER
             )
         choice = _for_rows(choice, run)
-        carried = carriage(shape if is_folder else "") if choice.route == "encode" else None
+        of_run = slice(end, end := end + len(run))
+        labels = joined(ranges[of_run]) if is_folder else whole
+        carried = carriage(shape if is_folder else "", labels) if choice.route == "encode" else None
         may_share = choice in (_COPY, _SPLIT) and not recipe.others
         bands = _bands(run, size / slots, tuning.fragment_bytes) if may_share else []
         files = tuple(root / folders / name for root in roots)
-        parts.append(Part(run, first_row, files, choice, carried, bands))
-    return WritePlan(recipe, target, recipe.compression or snapshot.compression, tuning, parts)
+        parts.append(Part(run, first_row, files, choice, carried, bands, labels, of_pieces[of_run]))
+    shared = dict.fromkeys(sorted(snapshot.disputed), b"")
+    if target.kind == "parquet" and len(shapes := snapshot.shapes.values()) > 1:
+        shared |= geo_for(shapes, recipe) | pandas_for(shapes, recipe.reads, recipe)
+    codec = recipe.compression or snapshot.compression
+    return WritePlan(recipe, target, codec, tuning, shared, parts)

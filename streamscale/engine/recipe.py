@@ -10,7 +10,9 @@ import pyarrow as pa
 from streamscale.core import arrays
 from streamscale.core.errors import InputError
 from streamscale.core.rewrites import Keyed, Rewrite, dropped
+from streamscale.engine.labels import with_label_column
 from streamscale.parquet import int96
+from streamscale.parquet.metadata import undescribed
 from streamscale.parquet.retype import rearranged_schema, retyped_schema
 from streamscale.publish.target import Target
 from streamscale.sources.folder_keys import constant_keys, key_rows
@@ -39,6 +41,7 @@ class Recipe:
     is_new_table: bool  # one that the input's metadata does not describe
     by_folder: Sequence[Keyed]  # those of `maps` that a folder's keys choose; see `within`
     folder_keys: pa.Schema
+    label_column: str | None  # one of `reads` that is made of a pandas RangeIndex
 
     @classmethod
     def of(
@@ -51,6 +54,10 @@ class Recipe:
         only: list[str] | None = None,
     ) -> "Recipe":
         """With `only`, the output is a new table: those columns, then the rewrites' outputs."""
+        is_new, labels = only is not None, None
+        if only is None or only == stored_columns(snapshot, target):
+            snapshot, labels = with_label_column(snapshot, target)
+            only = stored_columns(snapshot, target) if is_new else None
         maps, others, by_folder, constant = {}, [], [], constant_keys(snapshot)
         for rewrite in rewrites:
             first, mapping = rewrite.inputs[0], rewrite.value_map
@@ -85,11 +92,15 @@ class Recipe:
             place += [field.name for field in rewrite.outputs]
         names = [name for place in (*standing.values(), added) for name in place]
         check_names([*names, *snapshot.fields.keys() - stored & {*snapshot.keys}], "The output")
-        reads = pa.schema(fields.values(), snapshot.schema.metadata if only is None else None)
+        from_folders = {key: fields[key].type for key in constant.intersection(stored)}
+        metadata = undescribed(snapshot.schema.metadata or {}, from_folders)
+        metadata = {key: value for key, value in metadata.items() if key not in snapshot.disputed}
+        reads = pa.schema(fields.values(), metadata)
         mark = mark.after(snapshot.mark.splits)
         keys = snapshot.select(dict.fromkeys(k for one in by_folder for k in one.inputs[1:]))
-        is_new = only is not None
-        return cls(reads, stored, names, maps, others, mark, compression, is_new, by_folder, keys)
+        return cls(
+            reads, stored, names, maps, others, mark, compression, is_new, by_folder, keys, labels
+        )
 
     def within(self, folders: str) -> tuple["Recipe", list[Keyed]]:
         """The recipe for the rows under these folders, and the maps that would count some."""

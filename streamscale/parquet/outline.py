@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from streamscale.core import limits
 from streamscale.core.arrays import DTYPES
 from streamscale.parquet import structs as s
 from streamscale.parquet.damage import METADATA_ERRORS, Damaged, decoding
+from streamscale.parquet.metadata import Labels, stated_labels
 
 
 class Column(NamedTuple):
@@ -30,6 +31,12 @@ class Column(NamedTuple):
 class Leaf(NamedTuple):
     element: Any
     level_streams: int  # before a page's values: none, definition levels, or repetition ones too
+
+
+def _notes(field: pa.Field) -> Iterator[tuple[bytes, bytes]]:
+    yield from sorted(n for n in (field.metadata or {}).items() if n[0] != b"PARQUET:field_id")
+    for child in range(field.type.num_fields):
+        yield from _notes(field.type.field(child))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +145,16 @@ class Outline:
         reader = self.open(pa.BufferReader(s.MAGIC + self.footer([], 0)))
         with decoding():
             return reader.schema_arrow
+
+    @cached_property
+    def notes(self) -> dict[str, tuple[tuple[bytes, bytes], ...]]:
+        """Arrow's metadata on the columns that have any, such as the list of a Polars Enum."""
+        noted = (f for f in self.schema if f.metadata or f.type.num_fields)
+        return {field.name: notes for field in noted if (notes := tuple(_notes(field)))}
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        return stated_labels(self.key_values)
 
     @cached_property
     def numeric_names(self) -> frozenset[str]:

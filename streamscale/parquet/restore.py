@@ -42,6 +42,7 @@ class Stored(NamedTuple):
     elements: tuple[bytes, ...]
     lost: tuple[str, ...]  # what its Arrow type does not say
     has_integer_decimals: bool
+    systems: tuple[bytes, ...]  # what follows the names of geometries, which is their CRS
 
     @classmethod
     def of(cls, outline: Outline, name: str) -> "Stored":
@@ -51,6 +52,11 @@ class Stored(NamedTuple):
             elements,
             tuple(filter(None, map(_lost_in_arrow, parsed))),
             any(e.converted_type == _DECIMAL and e.type in (s.INT32, s.INT64) for e in parsed),
+            tuple(
+                content.partition(element.name)[2]
+                for content, element in zip(elements, parsed, strict=True)
+                if _lost_in_arrow(element) in ("GEOMETRY", "GEOGRAPHY")
+            ),
         )
 
 

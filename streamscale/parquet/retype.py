@@ -15,12 +15,10 @@ from streamscale.core.version import __version__
 from streamscale.parquet import structs as s
 from streamscale.parquet.damage import ARROW_ERRORS, METADATA_ERRORS, decoding
 from streamscale.parquet.footer import outline_for
-from streamscale.parquet.metadata import SPARK_SCHEMA, narrowed, spark_type
+from streamscale.parquet.metadata import GEO, OTHER_SCHEMAS, SPARK_SCHEMA, narrowed, spark_type
 from streamscale.parquet.outline import Outline
 
 ARROW_SCHEMA, _PANDAS = b"ARROW:schema", b"pandas"
-# Other writers' copies of the schema. Their readers fall back on Parquet's own.
-_DROPPED = (b"parquet.avro.schema", b"avro.schema", b"iceberg.schema")
 
 Types = Mapping[str, pa.DataType]
 Layout = tuple[tuple[str, ...], tuple[pa.Field, ...]]  # the output's columns, and the new ones
@@ -42,7 +40,7 @@ def retyped_schema(schema: pa.Schema, types: Types) -> pa.Schema:
 def _retyped_metadata(metadata: Mapping[bytes, bytes], types: Types) -> dict[bytes, bytes]:
     if not types:
         return dict(metadata)
-    patched = {key: value for key, value in metadata.items() if key not in _DROPPED}
+    patched = {key: value for key, value in metadata.items() if key not in OTHER_SCHEMAS}
     if _PANDAS in patched:
         frame = json.loads(patched[_PANDAS])
         for column in frame.get("columns", ()):
@@ -83,6 +81,7 @@ def retyped_outline(
     new_types: tuple[tuple[str, pa.DataType], ...],
     new_metadata: tuple[tuple[bytes, bytes], ...],
 ) -> Outline:
+    """Of `new_metadata`, a key with an empty value is removed."""
     types = dict(new_types)
     elements, tail = list(outline.elements), outline.read_tail()
     if b"fastparquet" in (tail.created_by or b""):
@@ -94,11 +93,15 @@ def retyped_outline(
         if tail.column_orders:
             tail.column_orders[column.leaves.start] = s.make(s.ColumnOrder, by_type=s.Opaque())
 
+    def restated(metadata: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+        new = dict(new_metadata)
+        return {key: value for key, value in {**metadata, **new}.items() if new.get(key) != b""}
+
     with decoding(METADATA_ERRORS):
-        key_values = _retyped_metadata(outline.key_values, types) | dict(new_metadata)
+        key_values = _retyped_metadata(restated(outline.key_values), types)
     if ARROW_SCHEMA in key_values:
-        stored = retyped_schema(arrow_copy(key_values[ARROW_SCHEMA]), types)
-        stored = stored.with_metadata((stored.metadata or {}) | dict(new_metadata))
+        stored = arrow_copy(key_values[ARROW_SCHEMA])
+        stored = retyped_schema(stored.with_metadata(restated(stored.metadata or {})), types)
         key_values[ARROW_SCHEMA] = base64.b64encode(stored.serialize())
     return outline.with_columns(elements, tail, key_values)
 
@@ -106,7 +109,7 @@ def retyped_outline(
 def _rearranged_metadata(
     metadata: Mapping[bytes, bytes], written: pa.Schema, made: pa.Schema
 ) -> dict[bytes, bytes]:
-    stale = (*_DROPPED, _PANDAS, b"geo", SPARK_SCHEMA)
+    stale = (*OTHER_SCHEMAS, _PANDAS, GEO, SPARK_SCHEMA)
     others = {key: value for key, value in metadata.items() if key not in stale}
     return others | narrowed(metadata, set(written.names) - set(made.names), written)
 

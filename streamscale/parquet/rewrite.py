@@ -130,18 +130,20 @@ class Rewriter:
         groups: Iterable[InputGroup],
         files: Sequence[BinaryIO],
         leaves: range,
+        restated: Mapping[bytes, bytes] | None = None,
     ) -> Counter[str]:
         """Write these row groups as a file or, with only some `leaves`, as a fragment to join.
 
         Their files must all store the columns as `outline` says. With masks, a second file gets
-        the test rows. Gives what recoding counted.
+        the test rows. `restated` replaces metadata of `outline`. Gives what recoding counted.
         """
         counts: Counter[str] = Counter()
         outs, maps = list(map(Assembler, files)), self._by_leaf(outline)
         # Only the first fragment's outline is used, and a wide one is slow to make.
         written = outline.bare
         if leaves.start == 0:
-            written = retyped_outline(outline, self._types, self._metadata)
+            metadata = (*(restated or {}).items(), *self._metadata)
+            written = retyped_outline(outline, self._types, metadata)
         order: Sequence[int] = leaves
         places: Sequence[int] = range(outline.leaf_count)
         if self._layout:

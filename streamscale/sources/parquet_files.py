@@ -10,7 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.core.errors import InputError, SchemaError
+from streamscale.core.errors import InputError, SchemaError, listing
 from streamscale.core.limits import MB
 from streamscale.core.spans import Span
 from streamscale.core.tuning import Tuning, current_tuning
@@ -20,6 +20,7 @@ from streamscale.parquet.columns import read_spans, walks_pages
 from streamscale.parquet.damage import Damaged
 from streamscale.parquet.footer import Footer, read_footer
 from streamscale.parquet.groups import checked_group
+from streamscale.parquet.metadata import GEO, Labels, disputed, pandas_entries
 from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import codec_name, read_at
 from streamscale.parquet.sizes import large_pages
@@ -50,6 +51,7 @@ class ParquetPiece(RowGroups):
     tuning: Tuning
     footer_bytes: int
     large_pages: Mapping[str, int] = field(compare=False)
+    labels: Labels | None
     first_number: int | None = None
 
     def with_groups(self, groups: range, rows: int) -> Self:
@@ -173,27 +175,41 @@ def _cached_footer(file: ParquetFile, content: str) -> Footer:
     return read_footer(file.entry.location.read, file.entry.size, file.label)
 
 
+def _arrow_schema(outline: Outline, label: str) -> pa.Schema:
+    try:
+        return outline.schema
+    except Damaged as error:
+        if "Integers with more than 64 bits" not in str(error):
+            raise
+        wide = [f.name for f in outline.bare.schema if str(pa.binary(16)) in str(f.type)]
+        raise SchemaError(
+            f"{label} has 128-bit integers, which Arrow cannot read, in column {listing(wide)}. "
+            "Cast them to Int64, Decimal or String, or drop them."
+        ) from None
+
+
 def _shape(outline: Outline, label: str) -> tuple[str, Shape]:
     """A file's shape, and a key that is equal for equal shapes."""
-    names, schema = list(outline.by_name), outline.schema
+    names, schema = list(outline.by_name), _arrow_schema(outline, label)
     check_names(schema.names, label)
     if names != schema.names:
         raise Damaged("its two copies of the schema disagree")
     mark, writer = mark_of(outline, label) or Mark(), outline.tail.created_by
     marks = mark.scaler, mark.raw_types, mark.splits
     columns = [(f.name, str(f.type), outline.storage[f.name]) for f in schema]  # in their order
-    key = digest([columns, writer, marks, outline.categories])
+    entries, geo = [*pandas_entries(outline.key_values).values()], outline.key_values.get(GEO)
+    key = digest([columns, writer, marks, outline.categories, outline.notes, entries, geo])
     return key, Shape(label, unmarked(schema), mark, outline)
 
 
 def _inspect(
     tuning: Tuning, files: list[ParquetFile]
-) -> tuple[dict[str, Shape], list[ParquetPiece], str | None]:
-    """The shapes of the files that have rows, their pieces, and the first one's codec."""
+) -> tuple[dict[str, Shape], list[ParquetPiece], str | None, set[bytes]]:
+    """Of the files with rows: their shapes, pieces, first codec, and disputed metadata keys."""
     shape_of: dict[Outline, tuple[str, Shape]] = {}
     shapes: dict[str, Shape] = {}
     pieces: list[ParquetPiece] = []
-    codec = None
+    codec, keys = None, set[bytes]()
     for file in files:
         with opened_footer(file.entry, file.label) as footer:
             if footer.outline not in shape_of:
@@ -203,7 +219,12 @@ def _inspect(
                 shapes.setdefault(key, shape._replace(example=file.label))
                 codec = codec or codec_name(checked_group(footer, 0, [0]).chunks[0].meta.codec)
                 pieces += _cut(file, footer, key, tuning)
-    return shapes, pieces, codec
+                keys |= _disputed(shapes, shape)
+    return shapes, pieces, codec, keys
+
+
+def _disputed(shapes: dict[str, Shape], shape: Shape) -> set[bytes]:
+    return disputed(next(iter(shapes.values())).outline.key_values, shape.outline.key_values)
 
 
 def _cut(file: ParquetFile, footer: Footer, shape: str, tuning: Tuning) -> Iterator[ParquetPiece]:
@@ -218,14 +239,14 @@ def _cut(file: ParquetFile, footer: Footer, shape: str, tuning: Tuning) -> Itera
     # A writer cuts every row group's pages alike, so the largest stands for all.
     largest = footer.group_bytes.index(max(footer.group_bytes))
     pages = large_pages(file.entry.location.read, footer, largest)
-    footer_bytes = file.entry.size - footer.data_end
+    footer_bytes, labels = file.entry.size - footer.data_end, footer.outline.labels
     for run in runs(range(count), weight, 1):
         groups = range(run[0], run[-1] + 1)
         length = sum(footer.group_rows[groups.start : groups.stop])
         size, is_whole = file.entry.size * length // rows, len(run) == count
         is_long = walks_pages(footer, groups, tuning)
         place = file, content, shape, groups, length, size, width, is_whole
-        yield ParquetPiece(*place, is_long, has_int96, tuning, footer_bytes, pages)
+        yield ParquetPiece(*place, is_long, has_int96, tuning, footer_bytes, pages, labels)
 
 
 def read_footers(name: str, files: list[ParquetFile], executor: Executor) -> Snapshot:
@@ -234,11 +255,12 @@ def read_footers(name: str, files: list[ParquetFile], executor: Executor) -> Sna
     tasks = [files[start : start + step] for start in range(0, len(files), step)]
     shapes: dict[str, Shape] = {}
     pieces: list[Any] = []
-    codec = None
-    for found, more, named in executor.map(partial(_inspect, current_tuning()), tasks, "footers"):
+    codec, keys, inspect = None, set[bytes](), partial(_inspect, current_tuning())
+    for found, more, named, among in executor.map(inspect, tasks, "footers"):
         pieces += more
         codec = codec or named
         shapes |= {key: shape for key, shape in found.items() if key not in shapes}
+        keys.update(among, *(_disputed(shapes, shape) for shape in found.values()))
     return Snapshot(
         name,
         pa.schema([]),
@@ -247,6 +269,7 @@ def read_footers(name: str, files: list[ParquetFile], executor: Executor) -> Sna
         digests=tuple(piece.digest for piece in pieces if piece.groups.start == 0),
         is_parquet=True,
         shapes=shapes,
+        disputed=frozenset(keys),
     )
 
 

@@ -4,18 +4,19 @@ import json
 import re
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.errors import SchemaError, listing
-from streamscale.parquet.metadata import SPARK_SCHEMA, check_metadata
+from streamscale.parquet.metadata import SPARK_SCHEMA, check_metadata, undescribed
 from streamscale.parquet.retype import retyped_schema
 from streamscale.parquet.structs import blaming
 
 NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
-_ROW_NUMBERS = "__index_level_0__"
+ROW_NUMBERS = "__index_level_0__"
 
 
 def check_names(names: Sequence[str], where: object) -> None:
@@ -60,7 +61,8 @@ def unify(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
         # Spark's and pandas' copies of the first file's schema would now be false.
         widened = {f.name: fields[f.name].type for f in first if f.type != fields[f.name].type}
         numeric = {name: kind for name, kind in widened.items() if kind in arrays.DTYPES}
-        metadata = retyped_schema(first, numeric).metadata or {}
+        others = {name: kind for name, kind in widened.items() if name not in numeric}
+        metadata = undescribed(retyped_schema(first, numeric).metadata or {}, others)
         metadata.pop(SPARK_SCHEMA, None)
     return pa.schema(fields.values(), metadata)
 
@@ -76,17 +78,17 @@ def _without_row_numbers(
     schemas: Sequence[tuple[str, pa.Schema]],
 ) -> Sequence[tuple[str, pa.Schema]]:
     """Drop pandas' row numbers if some files lack them: it stores only those with gaps."""
-    if all(_ROW_NUMBERS in schema.names for _, schema in schemas):
+    if all(ROW_NUMBERS in schema.names for _, schema in schemas):
         return schemas
 
     def without(schema: pa.Schema) -> pa.Schema:
-        at = schema.get_field_index(_ROW_NUMBERS)
+        at = schema.get_field_index(ROW_NUMBERS)
         if at < 0 or not pa.types.is_integer(schema.types[at]):
             return schema
-        if _pandas_index(schema) != [_ROW_NUMBERS]:
+        if _pandas_index(schema) != [ROW_NUMBERS]:
             return schema
         frame = json.loads(schema.metadata[b"pandas"]) | {"index_columns": []}
-        frame["columns"] = [c for c in frame["columns"] if c.get("field_name") != _ROW_NUMBERS]
+        frame["columns"] = [c for c in frame["columns"] if c.get("field_name") != ROW_NUMBERS]
         metadata = schema.metadata | {b"pandas": json.dumps(frame).encode()}
         return schema.remove(at).with_metadata(metadata)
 
@@ -101,11 +103,17 @@ def wider(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     pair = [arrays.plain_type(one), arrays.plain_type(other)]
     if all(map(arrays.is_numeric, pair)) and sum(map(pa.types.is_floating, pair)) == 1:
         return pa.float64()
+    if any(map(pa.types.is_decimal, pair)):  # Arrow would allow an integer one digit too few
+        pair = [_as_decimal(kind) if pa.types.is_integer(kind) else kind for kind in pair]
     try:
         schemas = [pa.schema({"column": kind}) for kind in pair]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
         return None
+
+
+def _as_decimal(integer: pa.DataType) -> pa.DataType:
+    return pa.decimal128(len(str(np.iinfo(arrays.DTYPES[integer]).max)))
 
 
 def keys_of(folders: str) -> dict[str, str | None]:
@@ -114,8 +122,16 @@ def keys_of(folders: str) -> dict[str, str | None]:
         return {}
     from urllib.parse import unquote
 
+    text = partial(unquote, errors="surrogateescape")
     pairs = (name.split("=", 1) for name in folders.split("/") if name)
-    return {unquote(key): None if value == NULL_KEY else unquote(value) for key, value in pairs}
+    return {text(key): None if value == NULL_KEY else text(value) for key, value in pairs}
+
+
+def _utf8(text: str, file: object) -> str:
+    """A partition key's name or value, for use in a table."""
+    if re.search("[\udc80-\udcff]", text):
+        raise SchemaError(f"{file} lies under a key=value folder that is not UTF-8. Rename it.")
+    return text
 
 
 def key_fields(files: Mapping[str, str]) -> list[pa.Field]:
@@ -134,7 +150,20 @@ def key_fields(files: Mapping[str, str]) -> list[pa.Field]:
         is_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value or "0") for value in values)
         return is_whole and ("" not in values or any(values))
 
-    return [pa.field(name, pa.int64() if whole(name) else pa.string()) for name in first]
+    return [pa.field(_utf8(n, first_file), pa.int64() if whole(n) else pa.string()) for n in first]
+
+
+def _exactly(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's safe cast, which alone would round decimals to floats."""
+    if pa.types.is_decimal(column.type) and kind == pa.float64():
+        cast = arrays.from_numpy(arrays.slots(column), arrays.validity(column))
+        back = cast.cast(pa.string())  # the digits that the float stands for
+    else:
+        cast = back = column.cast(kind)
+    is_rounded = str(kind).count("decimal") < str(column.type).count("decimal")
+    if is_rounded and not back.cast(column.type).equals(column):
+        raise pa.ArrowInvalid
+    return cast
 
 
 def conform(
@@ -157,7 +186,7 @@ def conform(
             column = pa.nulls(batch.num_rows, field.type)
         else:
             first = arrays.from_numpy(np.zeros(batch.num_rows, np.int8))
-            column = arrays.from_strings([value]).cast(field.type).take(first)
+            column = arrays.from_strings([_utf8(value, file)]).cast(field.type).take(first)
         if column.type == field.type:
             pass
         elif field.name in approximate and field.type == pa.float64():
@@ -165,7 +194,7 @@ def conform(
             column = arrays.from_numpy(numbers, arrays.validity(column))
         else:
             try:
-                column = column.cast(field.type)
+                column = _exactly(column, field.type)
             except pa.ArrowException:
                 raise SchemaError(
                     f"{file}: column {field.name!r} has values that {field.type}, its type across "

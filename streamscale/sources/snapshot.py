@@ -15,6 +15,7 @@ from streamscale.core.spans import Span
 from streamscale.core.tuning import Tuning, current_tuning
 from streamscale.options import matches
 from streamscale.parquet.footer import Footer
+from streamscale.parquet.metadata import Labels
 from streamscale.parquet.outline import Outline
 from streamscale.sources.mark import Mark
 from streamscale.storage import Entry
@@ -104,6 +105,7 @@ class RowGroups(Piece):
     has_long_groups: bool  # long enough that walking their pages beats pyarrow's reader
     footer_bytes: int
     large_pages: Mapping[str, int]  # by column, the memory that an unusually large page takes
+    labels: Labels | None  # the pandas range that the file states, if not the default one
 
     @abstractmethod
     def open(
@@ -164,6 +166,7 @@ class Snapshot:
     # Where a scheduler hands out the pieces: takes work for a list of them, a merge and a client.
     reduce_lazily: Callable[..., Any] | None = None
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the files that have rows
+    disputed: frozenset[bytes] = frozenset()  # metadata keys that hold for only some of the files
     tuning: Tuning = field(default_factory=current_tuning)
     # The format, location and version of the Delta or Iceberg table that it is of, if any
     tables: tuple[Mapping[str, str | int], ...] = ()
