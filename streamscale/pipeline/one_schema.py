@@ -11,14 +11,14 @@ from streamscale.core import arrays
 from streamscale.core.errors import OutputError, SchemaError
 from streamscale.core.lists import KINDS, list_kind
 from streamscale.core.nested import with_leaves, without_views
+from streamscale.parquet.metadata import undescribed
 from streamscale.publish.units import REBUILD
-from streamscale.sources.schemas import unify, wider
+from streamscale.sources.schemas import ROW_NUMBERS, unify, wider
 from streamscale.sources.snapshot import Piece, Snapshot
 from streamscale.storage import Location
 from streamscale.transforms.base import scaled_type
 from streamscale.transforms.scaler import Scaler
 
-_ROW_NUMBERS = "__index_level_0__"  # which pandas stores only where they have gaps
 # Within each, Arrow's cast keeps a value or fails.
 _FAMILIES = (
     arrays.is_text,
@@ -65,7 +65,7 @@ class _Unnumbered(Piece):
     def batches(
         self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
     ) -> Iterator[pa.RecordBatch]:
-        if (at := schema.get_field_index(_ROW_NUMBERS)) < 0:
+        if (at := schema.get_field_index(ROW_NUMBERS)) < 0:
             yield from self.piece.batches(schema, approximate, batch_rows)
             return
         for batch in self.piece.exact_batches(schema.remove(at), approximate):
@@ -73,15 +73,15 @@ class _Unnumbered(Piece):
 
 
 def _numbered_as(model: pa.Schema, snapshot: Snapshot) -> Snapshot:
-    """With pandas' row numbers if the folder has them, and otherwise without."""
+    """With pandas' row numbers, which it stores only with gaps, just if the folder has them."""
     schema = snapshot.schema
-    at, there = schema.get_field_index(_ROW_NUMBERS), model.get_field_index(_ROW_NUMBERS)
+    at, there = schema.get_field_index(ROW_NUMBERS), model.get_field_index(ROW_NUMBERS)
     if at >= 0 > there:
         with suppress(SchemaError):  # it is an index of another kind, which `check_schema` names
             schema = unify([(snapshot.name, schema), (snapshot.name, schema.remove(at))])
     elif there >= 0 > at and pa.types.is_integer(model[there].type):
         pieces: list[Piece] = list(map(_Unnumbered, snapshot.pieces))
-        shapes = {k: s for k, s in snapshot.shapes.items() if _ROW_NUMBERS not in s.schema.names}
+        shapes = {k: s for k, s in snapshot.shapes.items() if ROW_NUMBERS not in s.schema.names}
         frame = {key: value for key, value in model.metadata.items() if key == b"pandas"}
         schema = schema.append(model[there]).with_metadata((schema.metadata or {}) | frame)
         snapshot = replace(snapshot, pieces=pieces, shapes=shapes)
@@ -111,15 +111,17 @@ def in_schema_of(
     def place(column: pa.Field) -> int:
         return places.get(outputs.get(column.name, column.name), len(places))
 
-    schema = pa.schema(sorted(columns, key=place), snapshot.schema.metadata)
+    changed = {f.name: f.type for f in columns if f.type != snapshot.fields[f.name].type}
+    metadata = undescribed(snapshot.schema.metadata or {}, changed)
+    schema = pa.schema(sorted(columns, key=place), metadata)
     try:
         yield replace(snapshot, schema=schema)
     except SchemaError:  # reading takes the folder's type for that of the input's other files
-        for column, given in zip(columns, snapshot.schema, strict=True):
-            if column.type != given.type and not _can_read(snapshot, column):
+        for name in changed:
+            if not _can_read(snapshot, schema.field(name)):
                 raise OutputError(
-                    f"Column {column.name!r} is {there[column.name].type} in {out}, which cannot "
-                    f"hold the new rows' values ({given.type}), and one table has one schema. "
+                    f"Column {name!r} is {there[name].type} in {out}, which cannot hold the new "
+                    f"rows' values ({snapshot.fields[name].type}), and one table has one schema. "
                     f"{REBUILD}"
                 ) from None
         raise

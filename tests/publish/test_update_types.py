@@ -125,6 +125,12 @@ def test_a_night_of_which_only_some_files_have_row_numbers():
     assert [len(part) for part in parts()] == [4, 4, 5]
 
 
+def test_pandas_reads_a_part_whose_column_took_the_folders_type():
+    night(0, pd.DataFrame({"x": [1.0], "k": ["a"]}))
+    night(1, pd.DataFrame({"x": [1.0], "k": pd.Series([None], dtype=pd.ArrowDtype(pa.null()))}))
+    assert pd.read_parquet("out/day=1").k.isna().all() and len(parts()) == 2
+
+
 def test_an_index_of_labels_is_not_dropped():
     night(0, pd.DataFrame({"x": [1.0]}))
     with pytest.raises(StreamscaleError, match="is absent in out"):
