@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     page_rows: int = 1 << 15  # in shorter row groups, pyarrow's reader beats walking the pages
     tiny_rows: int = 1 << 11  # row groups shorter than this are gathered into larger ones,
     gathered_groups: int = 64  # where a partition has this many in a row
+    joined_rows: int = 768  # if they are shorter still, pyarrow gathers them more quickly
     counted_values: int = 1 << 14  # fewer dictionary indices are expanded rather than counted
     band_values: int = 1 << 20  # the least that is worth scanning as a separate band of columns
     part_bytes: tuple[int, int] = (8 * MB, 256 * MB)  # between these, a 32nd of the input

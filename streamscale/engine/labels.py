@@ -1,6 +1,7 @@
 """Keeps the labels of a pandas RangeIndex, which only metadata records, with their rows.
 
-They stay a range where each output file holds one run of them, and otherwise become a column.
+They stay a range where each output file holds one run of them. Otherwise named ones become a
+column, and unnamed ones, which are mere row numbers, are dropped.
 """
 
 from collections.abc import Container, Iterator, Sequence
@@ -59,7 +60,8 @@ def with_label_column(snapshot: Snapshot, target: Target) -> tuple[Snapshot, str
     """The snapshot with a column for its labels, and that column, if ranges cannot hold them."""
     is_in_order = target.kind != "csv" and not divided(snapshot.pieces[:1])
     labels = [] if is_in_order and target.kind == "folder" else piece_labels(snapshot)
-    if not any(labels) or (is_in_order and joined(labels)):
+    is_named = any(one and one.name is not None for one in labels)
+    if not is_named or (is_in_order and joined(labels)):
         return snapshot, None
     pairs = zip(labels, snapshot.pieces, strict=True)
     files = {one.name if one else None: piece.file and piece.file.label for one, piece in pairs}
@@ -70,7 +72,7 @@ def with_label_column(snapshot: Snapshot, target: Target) -> tuple[Snapshot, str
             f"{files[others[0]]}. Give it one name, or save every file with `index=False`."
         )
     column = str(name)
-    if name is None or column in snapshot.fields:
+    if column in snapshot.fields:
         spare = (f"__index_level_{level}__" for level in count())  # as pandas names them
         column = next(one for one in spare if one not in snapshot.fields)
     place = len(snapshot.schema) - len(snapshot.folder_keys)

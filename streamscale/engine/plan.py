@@ -130,6 +130,18 @@ def _for_rows(choice: Choice, pieces: list[Piece]) -> Choice:
     return Choice("encode", "short row groups, whose rows lie on both sides")
 
 
+def _for_tiny_groups(pieces: list[Piece], recipe: Recipe, least_rows: int) -> Choice:
+    if recipe.others:
+        return Choice("encode", "tiny row groups get new columns")
+    if sum(piece.rows for piece in pieces) < least_rows * _group_count(pieces):
+        return Choice("encode", "row groups too tiny to walk their pages")
+    return _GATHER
+
+
+def _group_count(pieces: list[Piece]) -> int:
+    return sum(len(stored.groups) for piece in pieces if (stored := piece.row_groups))
+
+
 def _bands(pieces: list[Piece], fair_share: float, fragment_bytes: int) -> list[range]:
     """Bands of columns by which to share a row group that would keep the other workers idle."""
     stored, size = pieces[0].row_groups, pieces[0].size
@@ -184,8 +196,7 @@ def _packed(
     for (*_, kind), [*stretch] in groupby(
         pieces, lambda p: (p.folders, p.shape, next(ranges), length(p))
     ):
-        groups = sum(len(stored.groups) for piece in stretch if (stored := piece.row_groups))
-        is_joined = kind != "long" and groups >= tuning.gathered_groups
+        is_joined = kind != "long" and _group_count(stretch) >= tuning.gathered_groups
         by_file = (list(shared) for _, shared in groupby(stretch, lambda piece: piece.file))
         for shared in [stretch] if is_joined else by_file:
             for run in runs(shared, weight if kind == "short" else attrgetter("size"), most):
@@ -205,7 +216,8 @@ def plan_write(
     # New columns are gathered by encoding, which the parts of one file all do or none does.
     may_gather = target.kind == "folder" or not recipe.others
     of_pieces = piece_labels(snapshot)
-    ranges = [None if recipe.label_column else labels for labels in of_pieces]
+    has_ranges = not (recipe.label_column or divided(snapshot.pieces[:1]))
+    ranges = [labels if has_ranges else None for labels in of_pieces]
     packed = list(_packed(snapshot, most, may_gather, ranges)) or [([], False)]
     whole = None if target.kind == "folder" else joined(ranges)
     first_rows = accumulate((sum(piece.rows for piece in run) for run, _ in packed), initial=0)
@@ -219,9 +231,7 @@ def plan_write(
         name, folders = f"{STAGED}part-{number:0{digits}}", folders if is_folder else ""
         choice = choices[shape]
         if is_gathered and choice == _COPY:
-            choice = (
-                Choice("encode", "tiny row groups get new columns") if recipe.others else _GATHER
-            )
+            choice = _for_tiny_groups(run, recipe, tuning.joined_rows * is_folder)
         choice = _for_rows(choice, run)
         of_run = slice(end, end := end + len(run))
         labels = joined(ranges[of_run]) if is_folder else whole

@@ -23,6 +23,7 @@ class Needs:
     # CSV columns whose type is settled already, by names for `pa.type_for_alias`
     types: Mapping[str, str] = field(default_factory=dict, hash=False)
     target: str | None = None  # a column that may hold numbers or class labels
+    classes: str | None = None  # the same, where it is known to hold labels
     encoded: tuple[str, ...] = ()  # the patterns of --encode, whose columns may hold anything
 
     def role(self, name: str) -> Role:
@@ -55,15 +56,15 @@ def model_needs(
     numbers: Iterable[str], target: str | None, loss: str, types: Mapping[str, str] | None = None
 ) -> Needs:
     """What a model needs of its data, given its scaler's `numeric_inputs` and `input_types`."""
-    targets = [] if target is None or loss == "logistic" else [target]
-    return Needs((*numbers, *targets), types=types or {})
+    if target is None or loss == "logistic":
+        return Needs(tuple(numbers), types=types or {}, classes=target)
+    return Needs((*numbers, target), types=types or {})
 
 
 def fitting_needs(
     wanted_columns: ColumnSelection, target: str | None, loss: str, *labels: str
 ) -> Needs:
     if target is None or loss == "logistic":
-        return Needs(
-            (), wanted_columns, tuple(name for name in labels if name != target), target=target
-        )
+        keys = tuple(name for name in labels if name != target)
+        return Needs((), wanted_columns, keys, target=target, classes=target)
     return Needs((target,), wanted_columns, labels)

@@ -57,7 +57,9 @@ def parts(folder):
 @pytest.mark.parametrize(
     "options", [{}, {"fill": 0}, {"test_fraction": 0.3}, {"test_from": "day=2"}]
 )
-def test_gathering_changes_no_row_and_mixes_no_partitions(options):
+@pytest.mark.parametrize("joined_rows", [0, 1 << 20])
+def test_gathering_changes_no_row_and_mixes_no_partitions(options, joined_rows, tune):
+    tune(joined_rows=joined_rows)
     for day in (1, 2):
         tiny_files(f"in/day={day}", 64, day)
     streamscale.run("in", "gathered", **options)
@@ -93,14 +95,14 @@ def test_every_type_is_gathered(tune, library, monkeypatch):
     Path("in").mkdir()
     for number in (1, 2, 3):
         writer(f"in/{number}.parquet", np.arange(100) + number * 100, number)
-    tune(gathered_groups=1)
+    tune(gathered_groups=1, joined_rows=0)
     streamscale.run("in", "out", columns=["x"])
     assert len(parts("out")) == (3 if library == "duckdb" else 1)  # it has a geometry
     found, expected = contents(reader, "out"), contents(reader, "in")
     assert [key for key in expected if found[key] != expected[key]] == []
 
 
-@pytest.mark.parametrize("thresholds", [{"page_rows": 1}, {"gathered_groups": 1}])
+@pytest.mark.parametrize("thresholds", [{"page_rows": 1}, {"gathered_groups": 1, "joined_rows": 0}])
 def test_the_damaged_one_of_files_that_are_open_together_is_named(tune, thresholds):
     for number in range(3):
         columns = {"x": np.arange(900.0), "text": [f"row {n}" for n in range(900)]}

@@ -150,14 +150,15 @@ INDEXES = {
     "named": [pd.RangeIndex(1000, 1020, name="id")],
     "named from 0": [pd.RangeIndex(20, name="id")] * 3,
     "named like a column": [pd.RangeIndex(5, 25, name="x")],
-    "slices": [pd.RangeIndex(20 * at, 20 * at + 20) for at in range(3)],
-    "apart": [pd.RangeIndex(90, 30, -3), pd.RangeIndex(20), pd.RangeIndex(7, 27)],
+    "slices": [pd.RangeIndex(20 * at, 20 * at + 20, name="id") for at in range(3)],
+    "apart": [pd.RangeIndex(*ends, name="id") for ends in ((90, 30, -3), (20,), (7, 27))],
     "default": [pd.RangeIndex(20)] * 3,
 }
 ROUTES = {
     "copy": {},
     "several parts": {"piece_values": 20, "part_bytes": (1, 1)},
-    "gather": {"gathered_groups": 2},
+    "gather": {"gathered_groups": 2, "joined_rows": 0},
+    "gather by encoding": {"gathered_groups": 2},
     "joined": {"gathered_groups": 2, "tiny_rows": 0},
     "pages": {"page_rows": 1},
     "encode": {},
@@ -225,13 +226,14 @@ def test_labels_come_through_from_other_sources(source):
     assert_labelled(frames_in(split(frame if source == "frame" else "in")), frame.index)
 
 
-def test_ranges_come_through_beside_stored_labels():
-    indexes = [pd.Index([1, 2, 4] * 4), pd.RangeIndex(50, 62), pd.RangeIndex(12)]
-    for number, index in enumerate(indexes):
-        rows = np.arange(12) + 12 * number
-        pd.DataFrame({"x": rows * 1.0, "row": rows}, index).to_parquet(f"in/{number}.parquet")
-    for paths in (scale("o.parquet"), split()):
-        assert_labelled(frames_in(paths), indexes[0].append(indexes[1:]))
+def test_unnamed_ranges_stay_where_they_can_and_never_become_a_column():
+    frame = pd.DataFrame({"x": np.arange(40.0), "row": np.arange(40)})
+    frame[10:20].to_parquet("in/0.parquet")
+    frame[30:].to_parquet("in/1.parquet")
+    assert_labelled(frames_in(scale("o")), frame.index)
+    for path in (*scale("o.parquet"), *split()):
+        assert read(path).column_names == ["x", "row"]
+        assert pq.read_schema(path).pandas_metadata["index_columns"] == []
 
 
 def test_ranges_of_two_names_do_not_share_a_column():

@@ -209,8 +209,9 @@ SMALL = {"piece_values": 1, "part_bytes": (1, 1), "batch_values": 1}
 WRITES = {
     "maps": ({"reencode_rows": 700}, "out", REWRITES[1:3], {"copy", "map"}),
     "maps in bands": (SMALL | {"fragment_bytes": 1}, "out", REWRITES[1:3], {"copy", "map"}),
-    "gathered groups": ({"gathered_groups": 1}, "out", REWRITES[1:3], {"gather"}),
-    "gathered new columns": ({"gathered_groups": 1}, "out", REWRITES, {"encode"}),
+    "gathered groups": ({"gathered_groups": 1, "joined_rows": 0}, "out", REWRITES[1:3], {"gather"}),
+    "tiniest groups": ({"gathered_groups": 1}, "out", REWRITES[1:3], {"encode"}),
+    "gathered new columns": ({"gathered_groups": 1, "joined_rows": 0}, "out", REWRITES, {"encode"}),
     "splices": ({}, "out", REWRITES, {"copy", "map", "splice"}),
     "long splices": (SMALL | {"splice_bytes": 1}, "out", REWRITES, {"copy", "map", "splice"}),
     "keys become columns": (SMALL | {"group_bytes": 1}, "out.parquet", REWRITES, {"encode"}),
@@ -249,7 +250,7 @@ SPLITS = {
     "pages in bands": (LONG | SMALL | {"fragment_bytes": 1}, REWRITES[1:3], {"split"}),
     "splices": (LONG | {"reencode_rows": 700}, REWRITES, {"split", "splice"}),
     "short groups": (SMALL, REWRITES, {"encode"}),
-    "gathered groups": ({"gathered_groups": 1}, REWRITES[1:3], {"gather"}),
+    "gathered groups": ({"gathered_groups": 1, "joined_rows": 0}, REWRITES[1:3], {"gather"}),
 }
 
 

@@ -70,7 +70,7 @@ def test_every_reader_sees_both_sides_raw_and_scaled(table, writer, data):
     draw = data.draw
     thresholds = {"block_rows": draw(st.sampled_from([1000, 1 << 17])), "page_rows": 1}
     if draw(st.sampled_from([False, False, True])):
-        thresholds |= {"page_rows": 1 << 15, "gathered_groups": 1}
+        thresholds |= {"page_rows": 1 << 15, "gathered_groups": 1, "joined_rows": 0}
     thresholds["held_bytes"] = draw(st.sampled_from([1, 1 << 24]))
     rule = draw(st.sampled_from([{"test_fraction": 0.3}, {"test_from": f"id={len(table) - 9}"}]))
     options = rule | {"compression": draw(st.sampled_from([None, None, *readers.CODECS]))}

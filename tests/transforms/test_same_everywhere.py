@@ -163,3 +163,17 @@ def test_delta_encoded_text_that_is_all_null_is_encoded():
     pq.write_table(table, "in.parquet", use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
     streamscale.transform("in.parquet", scaler, "out")
     assert set(read("out", "c")) == {0}
+
+
+def test_classes_in_csv_stay_apart():
+    stores(["1.1", "1.10", "1.2"]).to_csv("in.csv", index=False)
+    model = streamscale.train("in.csv", target="store", loss="logistic", l2=1e-4)
+    assert model.labels == ("1.1", "1.10", "1.2")
+    assert streamscale.evaluate("in.csv", model).accuracy == 1
+
+
+def test_a_day_of_just_true_and_false_has_the_levels_of_other_days():
+    stores(["True", "False", "Unknown"]).to_csv("a.csv", index=False)
+    stores(["True", "False"]).to_csv("b.csv", index=False)
+    fits = [streamscale.fit(day, encode={"store": "ordinal"}) for day in ("a.csv", "b.csv")]
+    assert streamscale.merge(fits).cardinalities == {"store": 5}

@@ -40,7 +40,7 @@ def to_type(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Array |
         if (numbers := _cast(cells, plan, point)) is not None:
             if plan.may_have_rounded(numbers) and _has_rounded(cells):
                 return None
-            if plan.is_level and point and _has_padded_fraction(cells, point):
+            if plan.keeps_zeros and point and _has_padded_fraction(cells, point):
                 return None
             return _without_sentinels(numbers, spelling)
     return None
@@ -133,7 +133,6 @@ def _has_rounded(cells: pa.Array) -> bool:
 
 
 def _has_padded_fraction(cells: pa.Array, point: str) -> bool:
-    """As a level, 1.10 is not 1.1."""
     return pc.any(pc.match_substring_regex(cells, f"[{point}][0-9]*[1-9]0+$")).as_py()
 
 
