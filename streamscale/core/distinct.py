@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
+from streamscale.core.nested import without_views
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -24,7 +25,7 @@ def _hashable(values: pa.Array) -> pa.Array:
     values = getattr(values, "storage", values)
     kind = values.type
     if kind in (pa.string_view(), pa.binary_view()):
-        return values.cast(pa.large_string() if kind == pa.string_view() else pa.large_binary())
+        return values.cast(without_views(kind))
     if pa.types.is_decimal(kind) and kind.byte_width < 16:
         return values.cast(pa.decimal128(kind.precision, kind.scale))
     return values.cast(pa.float64()) if kind in (pa.null(), pa.float16()) else values

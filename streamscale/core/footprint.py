@@ -28,26 +28,26 @@ def value_bytes(column: pa.Array) -> np.ndarray | None:
     return np.diff(np.frombuffer(column.buffers()[1], kind, len(column) + 1, start))
 
 
-def _dictionaries(columns: Iterable[pa.Array]) -> Iterator[pa.DictionaryArray]:
+def dictionaries(columns: Iterable[pa.Array]) -> Iterator[pa.DictionaryArray]:
     """The dictionary arrays among these, at any depth."""
     for column in columns:
         column = getattr(column, "storage", column)
         if pa.types.is_dictionary(kind := column.type):
             yield column
         elif pa.types.is_struct(kind):
-            yield from _dictionaries(map(column.field, range(kind.num_fields)))
+            yield from dictionaries(map(column.field, range(kind.num_fields)))
         elif kind.num_fields and hasattr(column, "values"):
-            yield from _dictionaries([column.values])
+            yield from dictionaries([column.values])
 
 
 def held_bytes(batch: pa.RecordBatch) -> int:
     """Like `batch.nbytes`, which pyarrow 23 lacks for string views."""
-    entries = (column.dictionary for column in _dictionaries(batch.columns))
+    entries = (column.dictionary for column in dictionaries(batch.columns))
     return pa.ipc.get_record_batch_size(batch) + sum(e.get_total_buffer_size() for e in entries)
 
 
 def _expanded_bytes(batch: pa.RecordBatch) -> int:
-    lengths = map(value_bytes, _dictionaries(batch.columns))
+    lengths = map(value_bytes, dictionaries(batch.columns))
     return batch.get_total_buffer_size() + sum(int(n.sum()) for n in lengths if n is not None)
 
 

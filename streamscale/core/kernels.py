@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
+from streamscale.core.nested import without_views
 
 
 def _compute() -> Any:
@@ -28,11 +29,9 @@ def take(values: Any, places: np.ndarray) -> Any:
 
 def take_rows(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
     def taken(column: pa.Array) -> pa.Array:
-        if column.type in (pa.string_view(), pa.binary_view()):
-            return take(column.cast(pa.large_binary()), rows).cast(column.type)
         try:
-            return take(column, rows)
-        except pa.ArrowNotImplementedError:  # they are nested in it
+            return take(column.cast(without_views(column.type)), rows).cast(column.type)
+        except pa.ArrowNotImplementedError:  # they are in an extension type
             return pa.concat_arrays([column[:0], *(column.slice(row, 1) for row in rows.tolist())])
 
     try:

@@ -192,7 +192,9 @@ class Carrier:
                 metadata |= narrowed(geo, recipe.carried, self._written) if recipe.made else geo
         metadata |= relabelled(metadata, labels) | recipe.mark.metadata()
         copies = self._arrow_copies
-        if self._shapes and not copies:
+        # Parquet's own types do not tell large text from small, nor give a time its zone.
+        is_retyped = any(name not in sources for name in self._models)
+        if self._shapes and not copies and not is_retyped:
             return metadata
         fields = []
         for field in self._written:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.core.footprint import _dictionaries, held_bytes
+from streamscale.core.footprint import dictionaries, held_bytes
 from streamscale.core.nested import without_views
 from streamscale.core.tuning import DEFAULT_TUNING
 from streamscale.parquet.footer import footer_of
@@ -84,7 +84,7 @@ class BatchWriter:
         """A row group has one dictionary, and is unreadable if that outgrows the index type."""
 
         def coded(one: pa.RecordBatch) -> list[pa.DictionaryArray]:
-            found = _dictionaries(map(one.column, self._coded))
+            found = dictionaries(map(one.column, self._coded))
             return [column for column in found if column.type.index_type.bit_width < 32]
 
         for place, (new, last) in enumerate(

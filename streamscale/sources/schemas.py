@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.core.errors import SchemaError, listing
+from streamscale.core.nested import without_views
 from streamscale.parquet.metadata import SPARK_SCHEMA, check_metadata, undescribed
 from streamscale.parquet.retype import retyped_schema
 from streamscale.parquet.structs import blaming
@@ -100,7 +101,7 @@ def wider(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return one
     if arrays.is_text(one) and arrays.is_text(other):
         return pa.large_string()
-    pair = [arrays.plain_type(one), arrays.plain_type(other)]
+    pair = [without_views(arrays.plain_type(kind)) for kind in (one, other)]
     if all(map(arrays.is_numeric, pair)) and sum(map(pa.types.is_floating, pair)) == 1:
         return pa.float64()
     if any(map(pa.types.is_decimal, pair)):  # Arrow would allow an integer one digit too few
@@ -159,7 +160,7 @@ def _exactly(column: pa.Array, kind: pa.DataType) -> pa.Array:
         cast = arrays.from_numpy(arrays.slots(column), arrays.validity(column))
         back = cast.cast(pa.string())  # the digits that the float stands for
     else:
-        cast = back = column.cast(kind)
+        cast = back = column.cast(without_views(column.type)).cast(without_views(kind)).cast(kind)
     is_rounded = str(kind).count("decimal") < str(column.type).count("decimal")
     if is_rounded and not back.cast(column.type).equals(column):
         raise pa.ArrowInvalid

@@ -21,13 +21,13 @@ DAY, NAN = datetime(2024, 1, 31), float("nan")
 CATEGORY = pa.dictionary(pa.int8(), pa.string())
 
 
-def night(day, data, scaler=SCALER):
+def night(day, data, scaler=SCALER, **options):
     path = Path(f"in/day={day}/a.parquet")
     path.parent.mkdir(parents=True)
     if isinstance(data, pd.DataFrame):
         data.to_parquet(path)
     else:
-        pq.write_table(pa.table({"x": np.ones(len(data)), "k": data}), path)
+        pq.write_table(pa.table({"x": np.ones(len(data)), "k": data}), path, **options)
     streamscale.transform("in", scaler, "out", update=True, raw=True)
 
 
@@ -48,6 +48,7 @@ def parts():
         (pa.int32(), pa.decimal128(38, 0), [7]),
         (pa.decimal128(5, 1), pa.decimal128(20, 2), [Decimal("1.5")]),
         (CATEGORY, pa.dictionary(pa.int16(), pa.string()), ["a", "b"]),
+        (CATEGORY, pa.string_view(), ["a", None]),
         (pa.binary(), pa.binary_view(), [b"a"]),
         (pa.list_(pa.string()), pa.large_list(pa.large_string()), [["a"], None, []]),
         (pa.list_(pa.int64(), 2), pa.list_(pa.int32()), [[1, 2]]),
@@ -82,6 +83,21 @@ def test_values_that_do_not_fit_are_refused_with_the_way_out(old, new):
     assert "dtype" not in str(caught.value) and files_in("out") == before and not leftovers()
     streamscale.transform("in", SCALER, "out", update=True, overwrite=True, raw=True)
     assert len(parts()) == 2
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array(["a"], pa.large_string()),
+        pa.array(["a"], CATEGORY),
+        pa.array([[1]], pa.large_list(pa.int64())),
+        pa.array([1], pa.timestamp("us", "Asia/Tokyo")),
+    ],
+)
+def test_a_night_from_a_writer_that_stores_no_arrow_schema(values):
+    night(0, values)
+    night(1, values, store_schema=False)
+    assert [part["k"].to_pylist() for part in parts()] == [values.to_pylist()] * 2
 
 
 def test_a_time_without_a_zone_is_not_taken_for_utc():

@@ -1,6 +1,8 @@
 """Views and dictionaries inside structs, lists and maps."""
 
+import os
 import pickle
+import shutil
 
 import numpy as np
 import polars as pl
@@ -41,6 +43,16 @@ def test_a_delta_table_that_deltalake_rewrote(appends):
     if appends:
         write_deltalake("t", TABLE[-10:], mode="append")
     assert_kept("t", TABLE[1:] if appends else TABLE[1:-10])
+
+
+def test_the_files_of_such_a_table_in_a_plain_folder():
+    write_deltalake("t", TABLE)
+    DeltaTable("t").delete("x < 10")
+    write_deltalake("t", TABLE[:10], mode="append")
+    os.mkdir("in")
+    for file in DeltaTable("t").file_uris():
+        shutil.copy(file, "in")
+    assert_kept("in")
 
 
 def test_polars_as_a_file_a_stream_and_a_table_of_views():
