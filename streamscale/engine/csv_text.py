@@ -43,7 +43,8 @@ def csv_lines(columns: Sequence[pa.Array], delimiter: str) -> Iterator[memoryvie
 
 def _lines(columns: Sequence[pa.Array], delimiter: str) -> Iterator[memoryview]:
     cells, [between] = list(map(_cells, columns)), arrays.from_strings([delimiter])
-    if len(cells) == 1:  # pandas and pyarrow would skip a blank line
+    # pandas and pyarrow would skip a blank line. In text, "" is taken already.
+    if len(cells) == 1 and not arrays.is_text(columns[0].type):
         cells[0] = cells[0].fill_null(_QUOTES)
     cells[-1] = pc.binary_join_element_wise(cells[-1], _NEWLINE, _EMPTY, null_handling="replace")
     # In small blocks: of a large one, Arrow's pool would keep several times the size.

@@ -1,6 +1,7 @@
 """Pass one: from a snapshot to a scaler."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -107,8 +108,9 @@ def _labels(
         if arrays.is_text(snapshot.select([name])[0].type):
             from streamscale.training.target import MOST_LABELS, label_counts
 
-            if 0 < len(counts := label_counts(snapshot, name, executor)) <= MOST_LABELS:
-                found[name] = tuple(sorted(counts))
+            with suppress(UnicodeDecodeError):  # such bytes can be no labels, but pass through
+                if 0 < len(counts := label_counts(snapshot, name, executor)) <= MOST_LABELS:
+                    found[name] = tuple(sorted(counts))
     return found
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import dask
 import numpy as np
+import pyarrow as pa
 from dask.base import tokenize
 
 from streamscale.sources.frames import FRAME, TablePiece, to_table
 from streamscale.sources.snapshot import Folded, Piece, Snapshot
 
-_FAN_IN = 8
+_FAN_IN, _EXAMPLE_ROWS = 8, 1000
 
 
 def is_array(collection: Any) -> bool:
@@ -28,6 +29,8 @@ def collection_snapshot(collection: Any) -> Snapshot:
         example = np.empty((0, *collection.shape[1:]), collection.dtype)
     else:
         example = collection._meta
+        if pa.null() in to_table(example).schema.types:  # only their values give objects a type
+            example = collection.partitions[0].compute().head(_EXAMPLE_ROWS)
     reduce, token = partial(reduce_collection, collection), tokenize(collection)
     return Snapshot(FRAME, to_table(example).schema, [], digests=(token,), reduce_lazily=reduce)
 

@@ -83,8 +83,11 @@ class Respelling:
 
     def __call__(self, values: pa.Array) -> pa.Array:
         """As `spelled`."""
-        levels = spelled(values)
-        if arrays.is_text(values.type) or not self._typed:
+        return spelled(values) if arrays.is_text(values.type) else self.as_text(spelled(values))
+
+    def as_text(self, levels: pa.Array) -> pa.Array:
+        """Of levels that values with a type gave."""
+        if not self._typed:
             return levels
         return pa.array([self._typed.get(one, one) for one in levels.to_pylist()], pa.binary())
 

@@ -106,16 +106,16 @@ class TargetCoding:
         found, indices = _distinct(column)
         codes = np.full(len(found), np.nan)
         for index, label in enumerate(found):
+            if _is_missing(label):
+                continue
             alike = (number for known, number in self._numbered.items() if _same(label, known))
-            if (number := self._numbered.get(label)) is not None or (
-                number := next(alike, None)
-            ) is not None:
-                codes[index] = number
-            elif not _is_missing(label):
+            number = self._numbered[label] if label in self._numbered else next(alike, None)
+            if number is None:
                 raise TrainingError(
                     f"Column {self.name!r} holds the label {label!r}, which training never saw. "
                     f"The labels are {listing(self.labels)}."
                 )
+            codes[index] = number
         return codes.take(indices, mode="wrap")
 
 

@@ -117,6 +117,8 @@ def mapping_column(scaler: Fitted, name: str, values: Any, is_record: bool) -> C
     if name in scaler.list_columns:
         return as_column(values, is_record)
     if name not in scaler.value_maps:
+        if isinstance(values, np.ndarray | np.datetime64) and not values.ndim:
+            return frames.converted(np.reshape(values, 1), True)
         return frames.converted([values] if is_record else values, True)
     try:
         numbers = np.asarray(frames.unmasked(values)).reshape(-1)
@@ -126,14 +128,6 @@ def mapping_column(scaler: Fitted, name: str, values: Any, is_record: bool) -> C
         return numbers if numbers.dtype.kind in "iu" else numbers.astype(float, copy=False)
     except (TypeError, ValueError):
         raise SchemaError(f"{FRAME}: column {name!r} does not hold numbers.") from None
-
-
-def _with_index(frame: Any, levels: list[str], order: Sequence[Any]) -> Any:
-    """Put those columns of a pandas frame that were levels of its index back there."""
-    if not (kept := [level for level in levels if level in frame]):
-        return frame
-    frame = frame.set_index(kept, append=len(levels) < len(order))
-    return frame.reorder_levels(order) if 1 < len(order) == frame.index.nlevels else frame
 
 
 def _as_numpy(column: Column) -> np.ndarray:
@@ -284,9 +278,14 @@ class FrameScaler:
         import pandas
 
         names = [str(label) for label in frame.columns]
-        unlisted = set(self.scaler.inputs).difference(names)
+        is_scaled = self.inverse or self.already_scaled
+        read = (n for t in self.scaler.writers for n in (t.inputs[1:] if is_scaled else t.inputs))
+        unlisted = set(read).difference(names)
         if levels := [level for level in frame.index.names if level in unlisted]:
-            return _with_index(self._pandas(frame.reset_index(levels)), levels, frame.index.names)
+            scaled = self._pandas(frame.reset_index(levels))
+            if any(level in self.scaler.scaled for level in levels):
+                return scaled  # their outputs are features, and so columns
+            return scaled.drop(columns=levels).set_axis(frame.index)
         stored = dict(zip(names, (series for _, series in frame.items()), strict=True))
 
         def column(name: str) -> Column:

@@ -126,7 +126,14 @@ class Vocabulary(Encoder):
                 "a fit dropped its rare levels, whose counts a merge needs. Fit all the data at "
                 "once, or keep every level with --max-categories and without --min-count"
             )
-        tally = summed([LevelTally(t.levels, t.counts[FIRST_LEVEL:]) for t in (self, *others)])
+        texts = [t.levels for t in (self, *others) if t.raw_type == "string"]
+        respelled = Respelling(lambda: pa.concat_arrays([from_texts([]), *texts])).as_text
+
+        def tally_of(t: Self) -> LevelTally:
+            levels = t.levels if t.raw_type == "string" else respelled(t.levels)
+            return LevelTally(levels, t.counts[FIRST_LEVEL:])
+
+        tally = summed(list(map(tally_of, (self, *others))))
         return self.from_counts(self.merged_column(others), data.options, data.rows, iter([tally]))
 
     @cached_property

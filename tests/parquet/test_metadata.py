@@ -230,7 +230,7 @@ def test_unnamed_ranges_stay_where_they_can_and_never_become_a_column():
     frame = pd.DataFrame({"x": np.arange(40.0), "row": np.arange(40)})
     frame[10:20].to_parquet("in/0.parquet")
     frame[30:].to_parquet("in/1.parquet")
-    assert_labelled(frames_in(scale("o")), frame.index)
+    assert [part.index[0] for part in frames_in(scale("o"))] == [10, 30]
     for path in (*scale("o.parquet"), *split()):
         assert read(path).column_names == ["x", "row"]
         assert pq.read_schema(path).pandas_metadata["index_columns"] == []

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from conformance import READERS, numbers
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 import streamscale
@@ -124,6 +124,10 @@ def write_with_duckdb(draw, table, path, codec, group_rows):
         f"COPY source TO '{path}' (COMPRESSION {codec}, ROW_GROUP_SIZE {group_rows}, "
         f"PARQUET_VERSION {version})"
     )
+    try:
+        pq.read_table(path)
+    except OSError:  # DuckDB's deltas of int32 can take 33 bits, which the format forbids
+        reject()
 
 
 def check_queries(path, name, expected):

@@ -210,7 +210,12 @@ WRITES = {
     "maps": ({"reencode_rows": 700}, "out", REWRITES[1:3], {"copy", "map"}),
     "maps in bands": (SMALL | {"fragment_bytes": 1}, "out", REWRITES[1:3], {"copy", "map"}),
     "gathered groups": ({"gathered_groups": 1, "joined_rows": 0}, "out", REWRITES[1:3], {"gather"}),
-    "tiniest groups": ({"gathered_groups": 1}, "out", REWRITES[1:3], {"encode"}),
+    "tiniest groups": (
+        {"gathered_groups": 1, "joined_rows": 1 << 20},
+        "out",
+        REWRITES[1:3],
+        {"encode"},
+    ),
     "gathered new columns": ({"gathered_groups": 1, "joined_rows": 0}, "out", REWRITES, {"encode"}),
     "splices": ({}, "out", REWRITES, {"copy", "map", "splice"}),
     "long splices": (SMALL | {"splice_bytes": 1}, "out", REWRITES, {"copy", "map", "splice"}),

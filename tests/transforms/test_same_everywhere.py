@@ -2,6 +2,7 @@
 
 import os
 
+import dask.dataframe as dd
 import duckdb
 import numpy as np
 import pandas as pd
@@ -177,3 +178,49 @@ def test_a_day_of_just_true_and_false_has_the_levels_of_other_days():
     stores(["True", "False"]).to_csv("b.csv", index=False)
     fits = [streamscale.fit(day, encode={"store": "ordinal"}) for day in ("a.csv", "b.csv")]
     assert streamscale.merge(fits).cardinalities == {"store": 5}
+
+
+@pytest.mark.parametrize("keys", [["0.50", "1.25", "2.00"], ["True", "False"]])
+@pytest.mark.parametrize("method", ["ordinal", "hash"])
+def test_csv_levels_are_those_of_the_frame_that_pandas_reads(keys, method):
+    stores(keys).to_csv("in.csv", index=False)
+    scaler = streamscale.run("in.csv", "out", encode={"store": method}).scaler
+    assert list(scaler.transform(pd.read_csv("in.csv")).store) == read("out/train", "store")
+
+
+def test_a_record_may_hold_numpy_values():
+    frame = stores("ab").assign(day=np.arange(300).astype("M8[D]"))
+    model = streamscale.train(frame, target="y", by="store", encode={"day": "calendar"})
+    record = {"x": np.array(frame.x[1]), "store": np.array("b"), "day": np.datetime64(1, "D")}
+    assert model.predict(record) == pytest.approx(model.predict(frame[1:2]))
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "log"}, {"clip": True, "fill": "mean"}])
+def test_drift_shows_groups_that_changed_places(options):
+    frame = stores("ab")
+    scaler = streamscale.fit(frame, by="store", columns="x", **options)
+    same = streamscale.drift(frame, scaler).columns["x"]
+    assert (same.shift, same.spread, same.outside) == pytest.approx((0, 1, 0), abs=0.01)
+    swapped = frame.assign(store=frame.store.map({"a": "b", "b": "a"}))
+    found = streamscale.drift(swapped, scaler, raw=True).columns["x"]
+    assert found.outside == 1
+    if not options:
+        old, new = scaler.transform(frame).x, scaler.transform(swapped, raw=True).x
+        assert found.spread == pytest.approx(new.std() / old.std())
+
+
+def test_lists_in_a_dask_frame_are_left_alone_or_fitted():
+    rows = np.random.default_rng(0).normal(size=(100, 3))
+    path = write("in.parquet", {"x": rows[:, 0], "e": list(rows)})
+    assert streamscale.fit(dd.read_parquet(path)).inputs == ("x",)
+    found = streamscale.fit(dd.read_parquet(path), columns="e").statistics["e[2]"]
+    assert found.mean == pytest.approx(rows[:, 2].mean())
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], ["a", "b", "c"], [False, True], [0, 1]])
+def test_a_row_without_a_label_is_skipped(labels):
+    y = [*labels, None, None] * 100
+    table = pa.table({"x": np.arange(len(y)) // (len(labels) + 2), "y": y})
+    model = streamscale.train(table, target="y", loss="logistic")
+    assert streamscale.evaluate(table, model).rows == 100 * len(labels)
+    np.testing.assert_allclose(model.predict_probability({"x": 50}), 1 / len(labels), atol=1e-3)

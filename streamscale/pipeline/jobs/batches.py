@@ -87,10 +87,10 @@ def _coding(
 ) -> TargetCoding:
     """Numbers come as they are. Labels have the numbers that the training data gave them."""
     kind = snapshot.select([target])[0].type
-    if len(known := scaler.labels.get(target, ())) > 1:
-        return label_coding(target, list(known), descent)
     if descent.positive is None and not arrays.is_text(kind):
         return TargetCoding(target)
+    if arrays.is_text(kind) and len(known := scaler.labels.get(target, ())) > 1:
+        return label_coding(target, list(known), descent)
     coding, _ = code_target(snapshot, target, descent, job.executor)
     if coding.outputs > 1:
         warn(
@@ -117,9 +117,11 @@ def batches(
     require(target is not None or descent.weight is None, "--weight applies only with --target.")
     require(target is None or descent.weight != target, "--weight cannot name the target.")
 
+    types = loaded.input_types | {name: "string" for name in loaded.labels if name == target}
+
     def stream() -> Iterator[Any]:
         with Job([source], settings.reading, settings.running, may_fork=False) as job:
-            snapshot = job.open(source, Needs(loaded.numeric_inputs, types=loaded.input_types))
+            snapshot = job.open(source, Needs(loaded.numeric_inputs, types=types))
             coding = None if target is None else _coding(job, snapshot, loaded, target, descent)
             coding = coding and replace(coding, weight=descent.weight)
             scaled = is_scaled(loaded, evidence(job, snapshot, loaded), claim)

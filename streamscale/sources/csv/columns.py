@@ -42,7 +42,7 @@ class ColumnPlan:
     affixes: Affixes = "none"
     unit: str | None = None  # or currency sign; "" once the column has shown bare numbers
     is_label: bool = False  # then True and False stay as typed
-    is_level: bool = False  # it is encoded, so True stays too, but 7.0 and 7 must be the same
+    is_level: bool = False  # it is encoded, so 7.0 and 7 must be the same
     is_class: bool = False  # it is a logistic target
     is_fixed: bool = False  # the job has settled `kind`
 
@@ -58,8 +58,7 @@ class ColumnPlan:
         return replace(plan, is_level=matches(name, needs.encoded), is_class=name == needs.classes)
 
     @property
-    def keeps_zeros(self) -> bool:
-        """Whether its cells are names, so that 1.10 is not 1.1."""
+    def holds_names(self) -> bool:
         return self.is_level or self.is_class
 
     def informed(self, evidence: Evidence) -> "ColumnPlan":
@@ -110,7 +109,7 @@ class ColumnPlan:
     def _is_boolean(self, evidence: Evidence) -> bool:
         if self.kind == "boolean":
             return True
-        if self.is_fixed or self.is_label or self.is_level or not evidence.is_mostly_boolean:
+        if self.is_fixed or self.is_label or not evidence.is_mostly_boolean:
             return False
         if self.takes_bits:
             return not evidence.not_bit

@@ -132,7 +132,7 @@ def _direct_types(block: bytes, layout: Layout, spelling: Spelling) -> dict[str,
         [] if spelling.reading.missing else [plan for plan in layout.columns if not plan.is_untidy]
     )
     point = layout.usual_point
-    floats = [p.name for p in tidy if p.kind == "float" and p.point == point and not p.keeps_zeros]
+    floats = [p.name for p in tidy if p.kind == "float" and p.point == point and not p.holds_names]
     types = dict.fromkeys(floats, pa.float64())
     integers = [plan.name for plan in tidy if plan.kind == "integer"]
     if integers and not _may_hold_codes(block, layout.records.delimiter):

@@ -40,7 +40,7 @@ def to_type(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Array |
         if (numbers := _cast(cells, plan, point)) is not None:
             if plan.may_have_rounded(numbers) and _has_rounded(cells):
                 return None
-            if plan.keeps_zeros and point and _has_padded_fraction(cells, point):
+            if plan.holds_names and point and _has_two_spellings(cells, numbers, point):
                 return None
             return _without_sentinels(numbers, spelling)
     return None
@@ -132,8 +132,10 @@ def _has_rounded(cells: pa.Array) -> bool:
     return any(map(is_rounded, long.to_pylist()))
 
 
-def _has_padded_fraction(cells: pa.Array, point: str) -> bool:
-    return pc.any(pc.match_substring_regex(cells, f"[{point}][0-9]*[1-9]0+$")).as_py()
+def _has_two_spellings(cells: pa.Array, numbers: pa.Array, point: str) -> bool:
+    """Whether one fraction stands for two names, as 1.1 does for the versions 1.1 and 1.10."""
+    is_fraction = pc.match_substring_regex(cells, f"[{point}][0-9]*[1-9]")
+    return len(cells.filter(is_fraction).unique()) > len(numbers.filter(is_fraction).unique())
 
 
 def replanned(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> ColumnPlan:
