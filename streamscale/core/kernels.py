@@ -45,6 +45,12 @@ def without_start(strings: pa.Array, length: int) -> pa.Array:
     return call("binary_replace_slice", strings, options=options)
 
 
+def matching_rows(texts: pa.Array, pattern: str) -> np.ndarray:
+    options = _compute().MatchSubstringOptions(pattern)
+    found = call("match_substring_regex", texts, options=options)
+    return np.flatnonzero(np.logical_and(arrays.slots(found), arrays.validity(found)))
+
+
 def replace_regex(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
     options = _compute().ReplaceSubstringOptions(pattern, replacement)
     return call("replace_substring_regex", texts, options=options)

@@ -127,7 +127,7 @@ class Vocabulary(Encoder):
                 "once, or keep every level with --max-categories and without --min-count"
             )
         texts = [t.levels for t in (self, *others) if t.raw_type == "string"]
-        respelled = Respelling(lambda: pa.concat_arrays([from_texts([]), *texts])).as_text
+        respelled = Respelling(lambda: pa.concat_arrays([from_texts([]), *texts])).of_typed
 
         def tally_of(t: Self) -> LevelTally:
             levels = t.levels if t.raw_type == "string" else respelled(t.levels)
@@ -145,7 +145,8 @@ class Vocabulary(Encoder):
         return Respelling(lambda: self.levels)
 
     def spelled(self, values: pa.Array) -> pa.Array:
-        return self._respelled(values) if self.raw_type == "string" else super().spelled(values)
+        was_text = self.raw_type == "string" and not arrays.is_text(values.type)
+        return self._respelled(values) if was_text else super().spelled(values)
 
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
         if not len(entries):

@@ -39,8 +39,8 @@ def test_text_levels_and_groups_are_found_once_a_reader_has_typed_them(texts, va
     text, typed = stores(texts).assign(**other), stores(values).assign(**other)
     scaler = streamscale.fit(text, by=["k", "store"], encode={"store": "ordinal"})
     pd.testing.assert_frame_equal(scaler.transform(typed), scaler.transform(text))
-    encoder = streamscale.fit(typed, encode={"store": "ordinal"})
-    assert encoder.transform(text).store.equals(encoder.transform(typed).store)
+    scaler = streamscale.fit(typed, by=["k", "store"], encode={"store": "ordinal"})
+    pd.testing.assert_frame_equal(scaler.transform(text), scaler.transform(typed))
 
 
 def test_padded_folders_are_the_groups_of_the_frame_that_pandas_reads_from_them():
