@@ -120,10 +120,8 @@ def measure_curvature(
         weights, batch = each.mean(axis=0), batch._replace(codes=[])
     elif weights is not None:
         weights = batch.weighted(weights)
-    if not as_root:
-        return Curvature(_products(batch, weights), diagonals), list(each)
-    roots = np.ones((1, 1, batch.rows)) if weights is None else np.sqrt(weights)[None, None]
-    return Curvature(_root(batch, roots), diagonals, True), list(each)
+    block = (_root if as_root else _products)(batch, weights)
+    return Curvature(block, diagonals, as_root), list(each)
 
 
 def _products(batch: Batch, weights: np.ndarray | None) -> np.ndarray:
@@ -166,28 +164,29 @@ def _softmax_products(batch: Batch, chances: np.ndarray) -> np.ndarray:
 
 
 def _softmax_root(batch: Batch, chances: np.ndarray) -> np.ndarray:
-    step, labels, parts = max(_ROOT_VALUES // len(chances) ** 2, 1), len(chances), []
-    for part in (slice(start, start + step) for start in range(0, batch.rows, step)):
-        some, weight = chances[:, part], 1 if batch.weight is None else batch.weight[part]
-        # Σ q (e − q)(e − q)ᵀ over the labels' unit vectors e is diag(q) − q qᵀ.
-        roots = np.sqrt(some * weight)[:, None] * (np.eye(labels)[:, :, None] - some)
-        gauge = np.broadcast_to(np.sqrt(_gauge(some) * weight), (1, *some.shape))
-        parts.append(_root(batch.part(part), np.concatenate([roots, gauge])))
+    """The sum of `_softmax_products`, from the small root of each pair of labels."""
+    units = np.eye(len(chances))
+    parts = [np.kron(units.sum(axis=0), _root(batch, batch.weighted(_gauge(chances))))]
+    for one, other in combinations(range(len(chances)), 2):
+        pair = _root(batch, batch.weighted(chances[one] * chances[other]))
+        parts.append(np.kron(units[one] - units[other], pair))
+        if len(parts) > 8 * len(chances):
+            parts = [root_of_products(*parts)]
     return root_of_products(*parts)
 
 
-def _root(batch: Batch, roots: np.ndarray) -> np.ndarray:
-    """Of the rows kron(r, x), for each record's x and each of its vectors r in `roots`."""
-    layout, (count, outputs, records) = batch.layout, roots.shape
+def _root(batch: Batch, weights: np.ndarray | None) -> np.ndarray:
+    """Of `_products`."""
+    layout = batch.layout
     width = layout.width if len(batch.codes) else layout.dense
-    step = max(_ROOT_VALUES // (count * outputs * width), 4 * outputs * width // count)
-    root = np.empty((0, outputs * width))
-    for part in (slice(start, start + step) for start in range(0, records, step)):
+    step, root = max(_ROOT_VALUES // width, 4 * width), np.empty((0, width))
+    for part in (slice(start, start + step) for start in range(0, batch.rows, step)):
         dense = batch.dense[:, part]
         rows = np.zeros((width, dense.shape[1]))
         rows[: len(dense)] = dense
         for place, codes in zip(layout.code_slices, batch.codes, strict=False):
             rows[place.start + codes[part].astype(np.intp), np.arange(dense.shape[1])] = 1
-        rows = (roots[:, :, None, part] * rows).transpose(1, 2, 0, 3).reshape(outputs * width, -1)
+        if weights is not None:
+            rows *= np.sqrt(weights[part])
         root = root_of_products(*[root] * bool(len(root)), rows.T)
     return root
