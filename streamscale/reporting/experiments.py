@@ -1,5 +1,6 @@
 """The small descents that a report runs on its sample: a sweep of rates, and two contour plots."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +47,7 @@ def sample_contours(
 ) -> tuple[list[str], Contours, Contours, int] | None:
     """J raw and scaled, over the most telling heavy feature and one unlike it in units."""
     column: pa.Array = arrays.whole(sample.table[model.target])
-    target = TargetCoding(model.target, model.labels).numbers(column)
+    target = TargetCoding(model.target, model.labels).numbers(column, Counter())
     rows = np.flatnonzero(np.isfinite(target))
     rows = rows[:: len(rows) // _CONTOUR_ROWS + 1]
     target, scaled, raw = target[rows], {}, {}

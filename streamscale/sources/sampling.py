@@ -74,7 +74,10 @@ def snapshot_samples(
     """
     fields = snapshot.select(name for name in wanted if name in snapshot.fields)
     numeric = snapshot.numbers(f.name for f in fields if wanted[f.name] and _holds_numbers(f.type))
-    if schema := pa.schema([*numeric, *(f for f in fields if not wanted[f.name])]):
+    # In CSV, numbers may have been read as text.
+    texts = {f.name for f in fields if snapshot.has_inferred_types and arrays.is_text(f.type)}
+    others = (f for f in fields if not wanted[f.name] or f.name in texts)
+    if schema := pa.schema([*numeric, *others]):
         for sample in _samples(snapshot, executor, schema):
             yield partial(_if_among, schema.names, sample)
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamscale.core.arrays import Tally
 from streamscale.core.display import Table, Tabular
-from streamscale.core.errors import InputError
+from streamscale.core.errors import InputError, warn
 from streamscale.engine.scan import merge_in_tree
 from streamscale.executors.base import Executor
 from streamscale.sources.snapshot import Piece, Snapshot
@@ -29,6 +29,7 @@ from streamscale.training.predictor import Predictor, likeliest
 from streamscale.training.problem import refuse_as_features
 from streamscale.training.stream import Stream
 from streamscale.training.target import TargetCoding, with_weights
+from streamscale.transforms.unseen import point_out_mostly_unseen
 
 _STORED_KEYS = (
     "rows",
@@ -156,11 +157,19 @@ def _auc(negatives: Sketch, positives: Sketch) -> float | None:
 
 
 def measure_model(
-    model: Model, snapshot: Snapshot, is_scaled: bool, executor: Executor, weight: str | None = None
+    model: Model,
+    snapshot: Snapshot,
+    is_scaled: bool,
+    executor: Executor,
+    weight: str | None = None,
+    is_split_off: bool = False,
 ) -> Metrics:
-    """Without `weight`, the model's weight column counts where the data has it. "" is none."""
+    """Without `weight`, the model's weight column counts where the data has it. "" is none.
+
+    In rows that were split off from the training data, a label that it lacks is rare and no error.
+    """
     coding, trained_with = (
-        TargetCoding(model.target, model.labels),
+        TargetCoding(model.target, model.labels, skips_unknown=is_split_off),
         model.record.options.get("weight"),
     )
     if weight := trained_with if weight is None and trained_with in snapshot.fields else weight:
@@ -181,6 +190,10 @@ def measure_model(
         raise InputError(
             f"The model's errors on {snapshot.name} overflow float64. Check its values."
         )
+    if not is_scaled:
+        point_out_mostly_unseen(model.scaler, total.counts, snapshot.rows)
+    if unknown := total.counts["unknown labels"]:
+        warn(f"The metrics leave out {unknown:,} test rows whose label no training row has.")
     first, second = (total.sums[1:] / total.sums[0]).tolist()
     values: dict[str, float | None]
     if model.labels is None:

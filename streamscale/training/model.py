@@ -27,11 +27,11 @@ from streamscale.transforms.in_memory import (
     is_one_record,
     mapping_column,
     named_columns,
-    point_out_mostly_unseen,
     table_evidence,
 )
 from streamscale.transforms.scaled_check import Claim, is_scaled
 from streamscale.transforms.scaler import Scaler
+from streamscale.transforms.unseen import point_out_mostly_unseen
 
 _KEYS = ("scaler", "target", "loss", "weights", "bias", "labels", "level_weights")
 _RESTATED = ("coefficients", "intercept", "scaled_units", "converged")  # stored only to be read

@@ -60,6 +60,7 @@ class TargetCoding:
     extent: float = 1.0  # the range, in spreads
     weight: str | None = None  # the column that weighs the rows
     mean_weight: float = 1.0
+    skips_unknown: bool = False  # rows with another label, which are otherwise an error
 
     @property
     def names(self) -> list[str]:
@@ -78,7 +79,7 @@ class TargetCoding:
 
     def fill(self, matrix: np.ndarray, span: Span, counts: Counter[str]) -> np.ndarray | None:
         """Write the last rows of `matrix`. Gives which records count, unless all do."""
-        matrix[-1] = target = self.numbers(span.array(self.name))
+        matrix[-1] = target = self.numbers(span.array(self.name), counts)
         is_kept = np.isfinite(target)
         counts["skipped"] += len(target) - int(np.count_nonzero(is_kept))
         if self.weight is not None:
@@ -97,7 +98,7 @@ class TargetCoding:
     def _numbered(self) -> dict[Label, int]:
         return {label: number for number, label in enumerate(self.labels or ())}
 
-    def numbers(self, column: pa.Array) -> np.ndarray:
+    def numbers(self, column: pa.Array, counts: Counter[str]) -> np.ndarray:
         """Not finite where the target is missing."""
         if self.labels is None:
             return (
@@ -110,6 +111,9 @@ class TargetCoding:
                 continue
             alike = (number for known, number in self._numbered.items() if _same(label, known))
             number = self._numbered[label] if label in self._numbered else next(alike, None)
+            if number is None and self.skips_unknown:
+                counts["unknown labels"] += int(np.count_nonzero(indices == index))
+                continue
             if number is None:
                 raise TrainingError(
                     f"Column {self.name!r} holds the label {label!r}, which training never saw. "

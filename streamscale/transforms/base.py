@@ -176,8 +176,8 @@ class Transform(ABC):
         """For a feature with a cardinality: an expression that gives the value of its code."""
         raise self.refusal("it has no SQL that every engine computes alike")
 
-    def looks_scaled(self, values: np.ndarray) -> bool:
-        """Whether a sample of its input, taken as numbers, is plainly its output instead."""
+    def looks_scaled(self, sample: pa.Array) -> bool:
+        """Whether a sample of its input is plainly its output instead."""
         return False
 
     def level_summary(self) -> "LevelSummary | None":

@@ -15,6 +15,7 @@ from streamscale.core.distinct import Distinct, is_flat, value_type
 from streamscale.core.errors import InputError, SchemaError
 from streamscale.core.rewrites import Computed, Recoded, Rewrite
 from streamscale.options import FitOptions
+from streamscale.sources import sampling
 from streamscale.sources.identity import as_inferred, spelled
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally
@@ -198,18 +199,20 @@ class Encoder(Transform):
         """Whether each code stands for values that training saw."""
         return self.counts[codes] > 0
 
-    def looks_scaled(self, values: np.ndarray) -> bool:
+    def looks_scaled(self, sample: pa.Array) -> bool:
         """Whether the values are mostly outputs of training, and nearly all unseen if raw."""
+        if not len(values := sampling.as_numbers(as_numbers(sample))):
+            return False
         trained = np.flatnonzero(self.is_trained(np.arange(len(self.counts))))
         outputs = trained if self.table is None else self.table[trained]
         as_outputs = np.isin(values.astype(np.float32), outputs.astype(np.float32)).mean()
         if as_outputs <= 0.5 or np.isnan(values).any() or values.min() == values.max():
             return False
         is_possible = values.min() >= 0 and values.max() < len(self.counts)
-        return bool(is_possible and self._known_share(values) < 0.1)
+        return bool(is_possible and self._known_share(sample) < 0.1)
 
-    def _known_share(self, values: np.ndarray) -> float:
-        return float(self.is_trained(self.codes(arrays.from_numpy(values), Counter())).mean())
+    def _known_share(self, sample: pa.Array) -> float:
+        return float(self.is_trained(self.codes(sample, Counter())).mean())
 
     def level_summary(self) -> LevelSummary:
         return LevelSummary(int(self.counts[MISSING]), codes=len(self.counts))

@@ -42,9 +42,10 @@ class Hashed(Encoder):
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
         return _hashed(self.spelled(entries), len(self.counts) - 1)
 
-    def _known_share(self, values: np.ndarray) -> float:
+    def _known_share(self, sample: pa.Array) -> float:
         """Any value finds a bucket, but numbers are not the text that training had."""
-        return 0.0 if self.raw_type == "string" else super()._known_share(values)
+        is_alike = self.raw_type != "string" or arrays.is_text(sample.type)
+        return super()._known_share(sample) if is_alike else 0.0
 
     def level_names(self, feature: str) -> Sequence[str]:
         return ["(missing)", *(f"bucket {code}" for code in range(1, len(self.counts)))]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.core.errors import SchemaError, UsageError, listing, missing_column, warn
+from streamscale.core.errors import SchemaError, UsageError, missing_column
 from streamscale.core.rewrites import Change, Rewrite, arrange
 from streamscale.executors.resources import available_cores
 from streamscale.options.typecheck import conformed
@@ -31,6 +31,7 @@ from streamscale.transforms.fitted import Fitted
 from streamscale.transforms.indicators import LEAST_ROWS
 from streamscale.transforms.number import NotWhole, raw_type_name
 from streamscale.transforms.scaled_check import Claim, Evidence
+from streamscale.transforms.unseen import point_out_mostly_unseen
 
 _THREADED_VALUES = 1 << 20
 _BLOCK_VALUES = 1 << 15
@@ -64,16 +65,6 @@ def evidence_in(rows: int, column: Callable[[str], Column], mark: Mark = _NO_MAR
 
 def table_evidence(table: pa.Table | pa.RecordBatch) -> Evidence:
     return evidence_in(len(table), table.column, frames.mark_in(table.schema))
-
-
-def point_out_mostly_unseen(scaler: Fitted, counts: Counter[str], rows: int) -> None:
-    """A few unseen values are usual, and a frame's may be one batch of many. Most are a mix-up."""
-    if rows < LEAST_ROWS or not counts:
-        return
-    had_rare = {t.name for t in scaler.encoders if getattr(t.level_summary(), "rare", 0)}
-    unknown = {n: counts[f"unseen {n}"] + counts[f"ungrouped {n}"] for n in scaler.inputs}
-    if names := [n for n, count in unknown.items() if 2 * count > rows and n not in had_rare]:
-        warn(f"Most rows have a level or a group that training did not see: {listing(names)}.")
 
 
 def _type_of(column: Column) -> pa.DataType:

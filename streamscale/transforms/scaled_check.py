@@ -8,7 +8,7 @@ from typing import NamedTuple
 from streamscale.core.errors import InputError
 from streamscale.options import require
 from streamscale.sources.mark import Mark
-from streamscale.sources.sampling import Sample, as_numbers
+from streamscale.sources.sampling import Sample
 from streamscale.transforms.base import Transform
 from streamscale.transforms.fitted import Fitted
 from streamscale.transforms.indicators import INDICATORS, LEAST_ROWS, SURE, indicators_of
@@ -124,7 +124,7 @@ def contradicts(scaler: Fitted, sampler: Sampler | None, scaled: bool) -> bool:
                 votes.append(vote)
         for encoder in encoders:
             with suppress(KeyError):  # an absent column is reported when it is read
-                values = as_numbers(sample(encoder.name))
+                values = sample(encoder.name)
                 votes += [SURE] * (len(values) >= LEAST_ROWS and encoder.looks_scaled(values))
         verdict = sum(votes) >= SURE and 2 * votes.count(0) <= len(votes)
     return verdict

@@ -224,3 +224,35 @@ def test_a_row_without_a_label_is_skipped(labels):
     model = streamscale.train(table, target="y", loss="logistic")
     assert streamscale.evaluate(table, model).rows == 100 * len(labels)
     np.testing.assert_allclose(model.predict_probability({"x": 50}), 1 / len(labels), atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["ordinal", "hash", "frequency"])
+def test_our_own_encoded_csv_is_not_taken_as_raw(method):
+    frame = stores("aaabbc")[["store", "y"]]
+    model = streamscale.train(frame, target="y", encode=method)
+    streamscale.transform(frame, model.scaler, "encoded.csv")
+    with pytest.raises(streamscale.InputError, match="looks already scaled"):
+        streamscale.evaluate("encoded.csv", model)
+    digits = stores(["2", "3", "2", "4"])[["store", "y"]]
+    digits.to_csv("raw.csv", index=False)
+    model = streamscale.train(digits, target="y", encode=method)
+    assert streamscale.evaluate("raw.csv", model).rows == len(digits)
+
+
+def test_scoring_files_of_mostly_unseen_rows_is_pointed_out():
+    model = streamscale.train(stores("abc"), target="y", encode="ordinal")
+    stores("ABC").to_parquet("in.parquet")
+    with pytest.warns(StreamscaleWarning, match="did not see: 'store'"):
+        streamscale.evaluate("in.parquet", model)
+    with pytest.warns(StreamscaleWarning, match="did not see: 'store'"):
+        streamscale.predict("in.parquet", model, "out")
+
+
+def test_a_run_keeps_its_model_when_a_rare_label_falls_in_the_test_side():
+    frame = stores("abc").assign(day=np.arange(300))
+    frame.loc[299, "store"] = "z"
+    options = {"target": "store", "loss": "logistic", "l2": 0.01, "test_from": "day=250"}
+    with pytest.warns(StreamscaleWarning) as warned:
+        metrics = streamscale.run(frame, "out", **options).metrics
+    assert (metrics.rows, metrics.skipped) == (49, 1)
+    assert any("leave out 1 test rows" in str(one.message) for one in warned)

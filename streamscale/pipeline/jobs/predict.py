@@ -25,6 +25,7 @@ from streamscale.training.features import Features
 from streamscale.training.model import Model, as_model
 from streamscale.training.predictor import Predictor
 from streamscale.transforms.scaled_check import Claim, is_scaled
+from streamscale.transforms.unseen import point_out_mostly_unseen
 
 
 @dataclass(frozen=True)
@@ -98,4 +99,6 @@ def _write(
     mark = Mark(job=job.fingerprint)
     recipe = Recipe.of(snapshot, to.target, [predict], mark, compression, only=kept)
     counts = write_table(snapshot, recipe, to, job.executor, "predict")
+    if counts and not scaled:
+        point_out_mostly_unseen(model.scaler, counts, snapshot.rows)
     return None if counts is None else counts["filled"]

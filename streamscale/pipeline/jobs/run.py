@@ -93,7 +93,9 @@ def run(
 
                 checks = job.open(held_out["validation"], needs)
                 checks = checked_validation(job, checks, scaler, raw)
-            outcome = _train_and_evaluate(job, outcome, snapshots, checks, target, training)
+            outcome = _train_and_evaluate(
+                job, outcome, snapshots, checks, target, training, splitting.wanted
+            )
         if report:
             from streamscale.pipeline.jobs.report import report_page
 
@@ -120,6 +122,7 @@ def _train_and_evaluate(
     validation: Snapshot | None,
     target: str,
     training: TrainOptions,
+    is_split: bool,
 ) -> Outcome:
     from streamscale.pipeline.descent import train_model
     from streamscale.training.metrics import measure_model
@@ -136,5 +139,6 @@ def _train_and_evaluate(
     if target not in raw[1].fields or raw[1].fields[target].type == pa.null():
         warn(f"{raw[1].name} has no values of {target!r}, so the model is not evaluated.")
         return replace(outcome, model=model)
-    metrics = measure_model(model, as_trained_on(1), not training.unscaled, job.executor)
+    test, is_scaled = as_trained_on(1), not training.unscaled
+    metrics = measure_model(model, test, is_scaled, job.executor, is_split_off=is_split)
     return replace(outcome, model=model, metrics=metrics)
