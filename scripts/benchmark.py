@@ -51,11 +51,12 @@ def row(name: str, case: Case, out: Path, runs: int, with_peers: bool) -> str:
     first, results, notes = {}, {}, {}
     for who, command in commands.items():  # warms the cache, and gives memory and results
         first[who] = done = run(command, out, watch_memory=True)
-        results[who] = result_of(case, who, done, out) if len(commands) > 1 or case.loss else 0
+        has_loss = case.loss or "loss" in done.answer
+        results[who] = result_of(case, who, done, out) if len(commands) > 1 or has_loss else 0
         size = sum(path.stat().st_size for path in table_files(out))
         notes[who] = [] if "seconds" in done.answer else [f"{done.peak_bytes / 1e6:,.0f} MB"]
         notes[who] += [f"wrote {size / 1e6:,.0f} MB"] * (size > 1e6)
-        if case.loss or "loss" in done.answer:
+        if has_loss:
             notes[who].append(f"J {results[who]:.5f}")
             if results[OURS] > 1.005 * (1 if case.loss else results[who]):
                 notes[OURS].append(f"worse than {'the optimum' if case.loss else who}")

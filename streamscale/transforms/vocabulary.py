@@ -231,14 +231,13 @@ class Vocabulary(Encoder):
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], summaries: Mapping[str, Summary]) -> Self:
-        if not isinstance(texts := stored["levels"], list):
-            raise ValueError(f"the levels of {stored['name']!r} are no list")
+        if not isinstance(texts := stored["levels"], list) or len(set(texts)) < len(texts):
+            raise ValueError(f"the levels of {stored['name']!r} are no list of distinct texts")
         return super().from_dict({**stored, "levels": from_texts(texts)}, summaries)
 
     def is_consistent(self) -> bool:
-        is_distinct = len(kernels.call("unique", self.levels)) == len(self.levels)
         has_names = len(self.names) == len(self.named(str).names)
-        return is_distinct and has_names and len(self.counts) == len(self.levels) + FIRST_LEVEL
+        return has_names and len(self.counts) == len(self.levels) + FIRST_LEVEL
 
     def identity(self) -> object:
         starts, content = arrays.string_bytes(self.levels)

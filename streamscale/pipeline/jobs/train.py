@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import pyarrow as pa
-
 from streamscale.options import (
     ColumnSelection,
     DescentOptions,
@@ -56,7 +54,6 @@ class Inputs:
             refuse_unused(settings.given, reason, ColumnSelection, FitOptions)
         import_encoders(settings.fitting)
         self.scaler = None if scaler is None else as_scaler(scaler)
-        pa.default_memory_pool().release_unused()  # what checking its levels took
         self.source, self.documents = Source(data), [scaler]
 
     def open(self, job: Job, descent: DescentOptions) -> tuple[Snapshot, Scaler]:
