@@ -17,7 +17,8 @@ import pyarrow as pa
 from streamscale.core import arrays, kernels
 from streamscale.core.distinct import Distinct
 from streamscale.core.text_index import TextIndex
-from streamscale.sources.identity import Respelling, spelled
+from streamscale.sources.identity import spelled
+from streamscale.sources.respelling import Respelling
 
 Answer = TypeVar("Answer")
 Spell = Callable[[pa.Array], pa.Array]

@@ -24,11 +24,10 @@ from streamscale.training.record import Record
 from streamscale.training.target import Label, TargetCoding
 from streamscale.transforms.in_memory import (
     evidence_in,
-    is_one_record,
-    mapping_column,
     named_columns,
     table_evidence,
 )
+from streamscale.transforms.mappings import is_one_record, mapping_column
 from streamscale.transforms.scaled_check import Claim, is_scaled
 from streamscale.transforms.scaler import Scaler
 from streamscale.transforms.unseen import point_out_mostly_unseen

@@ -16,7 +16,8 @@ from streamscale.core.errors import InputError, SchemaError
 from streamscale.core.rewrites import Computed, Recoded, Rewrite
 from streamscale.options import FitOptions
 from streamscale.sources import sampling
-from streamscale.sources.identity import as_inferred, spelled
+from streamscale.sources.identity import spelled
+from streamscale.sources.respelling import as_inferred
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally
 from streamscale.statistics.summary import Summary

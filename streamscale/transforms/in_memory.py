@@ -19,7 +19,6 @@ from streamscale.options.typecheck import conformed
 from streamscale.parquet.retype import rearranged_schema, retyped_schema
 from streamscale.sources import frames
 from streamscale.sources.frames import FRAME
-from streamscale.sources.lists import as_column, is_one_list
 from streamscale.sources.mark import Mark, unmarked
 from streamscale.sources.needs import Needs
 from streamscale.sources.sampling import Column, column_sample
@@ -29,6 +28,7 @@ from streamscale.transforms.at_once import scaled_at_once
 from streamscale.transforms.base import Transform, scaled_type
 from streamscale.transforms.fitted import Fitted
 from streamscale.transforms.indicators import LEAST_ROWS
+from streamscale.transforms.mappings import is_one_record, is_one_value, mapping_column
 from streamscale.transforms.number import NotWhole, raw_type_name
 from streamscale.transforms.scaled_check import Claim, Evidence
 from streamscale.transforms.unseen import point_out_mostly_unseen
@@ -85,40 +85,6 @@ def _applied(rewrite: Rewrite, columns: Mapping[str, Column], counts: Counter[st
     given = [arrays.from_numpy(c) if isinstance(c, np.ndarray) else arrays.whole(c) for c in given]
     made = zip(rewrite.outputs, rewrite.apply(given, counts), strict=True)
     return name, rewrite.keeps_input, {field.name: column for field, column in made}
-
-
-def _is_one_value(value: object) -> bool:
-    return isinstance(value, (float, int, str)) or not np.iterable(value)
-
-
-def _is_na(value: object) -> bool:
-    return type(value).__name__ in ("NAType", "NaTType")
-
-
-def is_one_record(scaler: Fitted, mapping: Mapping[str, Any]) -> bool:
-    """Whether a mapping has a value for each name, and not a column."""
-    used = [name for name in (*scaler.inputs, *scaler.outputs) if name in mapping]
-    if plain := [name for name in used if name not in scaler.list_columns]:
-        return any(_is_one_value(mapping[name]) for name in plain)
-    return any(is_one_list(mapping[name]) for name in used)
-
-
-def mapping_column(scaler: Fitted, name: str, values: Any, is_record: bool) -> Column:
-    """What a mapping holds for a name. None, pandas' NA and masked values are missing."""
-    if name in scaler.list_columns:
-        return as_column(values, is_record)
-    if name not in scaler.value_maps:
-        if isinstance(values, np.ndarray | np.datetime64) and not values.ndim:
-            return frames.converted(np.reshape(values, 1), True)
-        return frames.converted([values] if is_record else values, True)
-    try:
-        numbers = np.asarray(frames.unmasked(values)).reshape(-1)
-        if numbers.dtype == object:
-            numbers = np.array([None if _is_na(one) else one for one in numbers], object)
-        # Integers stay so, since they may have more digits than float64.
-        return numbers if numbers.dtype.kind in "iu" else numbers.astype(float, copy=False)
-    except (TypeError, ValueError):
-        raise SchemaError(f"{FRAME}: column {name!r} does not hold numbers.") from None
 
 
 def _as_numpy(column: Column) -> np.ndarray:
@@ -325,7 +291,7 @@ class FrameScaler:
         for name, _, new in changes:
             for output, made in new.items():
                 if isinstance(made, np.ndarray):
-                    new[output] = made.item() if _is_one_value(stored[name]) else made
+                    new[output] = made.item() if is_one_value(stored[name]) else made
                 else:
                     new[output] = made[0].as_py() if is_record else made.to_numpy(False)
         return {keys.get(name, name): value for name, value in arrange(stored, changes).items()}

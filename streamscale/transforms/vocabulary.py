@@ -17,7 +17,7 @@ from streamscale.core import arrays, kernels
 from streamscale.core.rewrites import Computed, Rewrite, dropped
 from streamscale.core.text_index import TextIndex
 from streamscale.options import FitOptions
-from streamscale.sources.identity import Respelling
+from streamscale.sources.respelling import Respelling
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally, joined, summed
 from streamscale.statistics.summary import Summary
