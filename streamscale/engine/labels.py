@@ -56,6 +56,19 @@ def joined(labels: Sequence[Labels | None]) -> Labels | None:
     return whole if list(labels) == list(map(whole.part, starts, starts[1:])) else None
 
 
+def part_labels(
+    snapshot: Snapshot, pieces: Sequence[Piece], labels: Sequence[Labels | None]
+) -> Labels | None:
+    """The range that a folder's part states, given its pieces' labels.
+
+    A part of one file states all that the file did, since pandas reads a folder by its first file.
+    """
+    if len({piece.file for piece in pieces}) != 1:
+        return joined(labels)
+    stored = pieces[0].row_groups
+    return stored.labels if stored else stated_labels(snapshot.schema.metadata or {})
+
+
 def with_label_column(snapshot: Snapshot, target: Target) -> tuple[Snapshot, str | None]:
     """The snapshot with a column for its labels, and that column, if ranges cannot hold them."""
     is_in_order = target.kind != "csv" and not divided(snapshot.pieces[:1])
@@ -64,7 +77,11 @@ def with_label_column(snapshot: Snapshot, target: Target) -> tuple[Snapshot, str
     if not is_named or (is_in_order and joined(labels)):
         return snapshot, None
     pairs = zip(labels, snapshot.pieces, strict=True)
-    files = {one.name if one else None: piece.file and piece.file.label for one, piece in pairs}
+    files = {
+        one and one.name: piece.file and piece.file.label
+        for one, piece in pairs
+        if not one or one.name is not None  # an unnamed range goes under the others' name
+    }
     name, *others = files
     if others:
         raise SchemaError(

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamscale.core.tuning import Tuning
 from streamscale.engine.carry import Carriage, Carrier, geo_for, pandas_for
 from streamscale.engine.fragments import Place
-from streamscale.engine.labels import joined, piece_labels
+from streamscale.engine.labels import joined, part_labels, piece_labels
 from streamscale.engine.recipe import Recipe
 from streamscale.engine.routes import Choice
 from streamscale.engine.sides import DividedPiece, divided
@@ -190,8 +190,9 @@ def _packed(
         """A short file takes longer than its size says, and long tasks leave workers idle."""
         return max(piece.size, tuning.part_bytes[0] // tuning.gathered_groups)
 
-    # A part has one range, so it ends where that does not go on.
-    ends = (not joined([a, b]) if a and b else a != b for a, b in pairwise(labels))
+    # A part has one range, so it ends where a named one does not go on.
+    named = (one if one and one.name is not None else None for one in labels)
+    ends = (not joined([a, b]) if a and b else a != b for a, b in pairwise(named))
     ranges = accumulate(ends, initial=0)
     for (*_, kind), [*stretch] in groupby(
         pieces, lambda p: (p.folders, p.shape, next(ranges), length(p))
@@ -234,7 +235,7 @@ def plan_write(
             choice = _for_tiny_groups(run, recipe, tuning.joined_rows * is_folder)
         choice = _for_rows(choice, run)
         of_run = slice(end, end := end + len(run))
-        labels = joined(ranges[of_run]) if is_folder else whole
+        labels = part_labels(snapshot, run, ranges[of_run]) if is_folder and has_ranges else whole
         carried = carriage(shape if is_folder else "", labels) if choice.route == "encode" else None
         may_share = choice in (_COPY, _SPLIT) and not recipe.others
         bands = _bands(run, size / slots, tuning.fragment_bytes) if may_share else []

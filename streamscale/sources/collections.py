@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
 
+from streamscale.core.lists import list_kind
 from streamscale.sources.frames import FRAME, TablePiece, to_table
 from streamscale.sources.snapshot import Folded, Piece, Snapshot
 
@@ -29,10 +30,14 @@ def collection_snapshot(collection: Any) -> Snapshot:
         example = np.empty((0, *collection.shape[1:]), collection.dtype)
     else:
         example = collection._meta
-        if pa.null() in to_table(example).schema.types:  # only their values give objects a type
-            example = collection.partitions[0].compute().head(_EXAMPLE_ROWS)
+    schema = to_table(example).schema
+    if pa.null() in schema.types:  # objects, of which only a value can show that they are lists
+        first = to_table(collection.partitions[0].compute().head(_EXAMPLE_ROWS)).schema
+        for field in first:
+            if list_kind(field.type):
+                schema = schema.set(schema.get_field_index(field.name), field)
     reduce, token = partial(reduce_collection, collection), tokenize(collection)
-    return Snapshot(FRAME, to_table(example).schema, [], digests=(token,), reduce_lazily=reduce)
+    return Snapshot(FRAME, schema, [], digests=(token,), reduce_lazily=reduce)
 
 
 def _on_partition(work: Callable[[list[Piece]], Folded], partition: Any) -> Folded:

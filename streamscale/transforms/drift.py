@@ -11,7 +11,6 @@ from streamscale.engine.scan import Folded
 from streamscale.executors.base import Executor
 from streamscale.options import require
 from streamscale.sources.snapshot import Snapshot
-from streamscale.statistics.moments import Moments
 from streamscale.statistics.quantiles import ks_distance
 from streamscale.statistics.summary import Summary
 from streamscale.statistics.survey import Summarizer, reduce_columns
@@ -144,12 +143,6 @@ def measure_drift(
         name: _number_drift(scaler, name, summaries[name], found.rows, name in constant)
         for name in names
     }
-    if found.rows and scaler.fitting.by:
-        from streamscale.transforms.group_drift import within_groups
-
-        for name, old, new in within_groups(snapshot, scaler, executor):
-            measures = _compared(old, new, scaler.fitting.ddof, old.min == old.max)
-            columns[name] = ColumnDrift(*measures, columns[name].missing, columns[name].ks)
     if found.rows and scaler.encoders:
         from streamscale.transforms.distributions import level_drift
 
@@ -187,21 +180,15 @@ def _number_drift(
     scaler: Scaler, name: str, found: Summary, rows: int, is_constant: bool
 ) -> ColumnDrift:
     trained, ddof = scaler.summaries[name].exact, scaler.fitting.ddof
-    missing = trained.moments.count / scaler.rows - found.moments.count / max(rows, 1)
-    ks = None
-    if trained.sketch and found.sketch and trained.moments.count and found.moments.count:
-        ks = ks_distance(trained.sketch, found.sketch)
-    return ColumnDrift(*_compared(trained.moments, found, ddof, is_constant), missing, ks)
-
-
-def _compared(
-    old: Moments, found: Summary, ddof: int, is_constant: bool
-) -> tuple[float | None, float | None, float | None]:
-    """The shift, the spread, and the fraction outside."""
-    if not (new := found.moments).count:
-        return None, None, None
+    old, new = trained.moments, found.moments
+    missing = old.count / scaler.rows - new.count / max(rows, 1)
+    if not new.count:
+        return ColumnDrift(None, None, None, missing)
     old_std, new_std = 0.0 if is_constant else old.std(ddof), new.std(ddof)
     # A constant column is divided by 1 here, as it is in scaling.
     shift = min(max((new.mean - old.mean) / (old_std or 1), -1e300), 1e300)
     spread = min(new_std / old_std, 1e300) if old_std and new_std is not None else None
-    return shift, spread, found.outside / new.count
+    ks = None
+    if trained.sketch and found.sketch and old.count:
+        ks = ks_distance(trained.sketch, found.sketch)
+    return ColumnDrift(shift, spread, found.outside / new.count, missing, ks)

@@ -156,7 +156,6 @@ INDEXES = {
 }
 ROUTES = {
     "copy": {},
-    "several parts": {"piece_values": 20, "part_bytes": (1, 1)},
     "gather": {"gathered_groups": 2, "joined_rows": 0},
     "gather by encoding": {"gathered_groups": 2},
     "joined": {"gathered_groups": 2, "tiny_rows": 0},
@@ -205,6 +204,28 @@ def test_the_labels_of_a_range_index_stay_with_their_rows(case, route, tune):
         assert_labelled(frames_in(paths), index)
         if case != "named like a column":  # whose name it drops from pandas' own files too
             assert_labelled(frames_in(paths, "fastparquet"), index)
+
+
+@pytest.mark.parametrize("name", ["id", None])
+@pytest.mark.parametrize("is_file", [True, False])
+def test_pandas_reads_the_labels_from_a_folder_of_several_parts(name, is_file, tune):
+    tune(piece_values=20, part_bytes=(1, 1))
+    index = pd.RangeIndex(1000, 141_000, name=name)
+    frame = pd.DataFrame({"x": np.arange(140_000.0), "row": np.arange(140_000)}, index)
+    frame.to_parquet("in/a.parquet", row_group_size=50_000)
+    streamscale.transform("in" if is_file else frame, streamscale.fit(frame, columns="x"), "o")
+    assert len(parts("o")) > 1
+    pd.testing.assert_index_equal(pd.read_parquet("o").index, index)
+    if name:
+        assert_labelled(frames_in(split("o")), index)
+
+
+def test_a_default_range_goes_under_the_name_of_the_others():
+    indexes = [pd.RangeIndex(12), pd.RangeIndex(50, 62, name="id")]
+    for number, index in enumerate(indexes):
+        rows = np.arange(12) + 12 * number
+        pd.DataFrame({"x": rows * 1.0, "row": rows}, index).to_parquet(f"in/{number}.parquet")
+    assert_labelled(frames_in(split()), indexes[0].append(indexes[1]).rename("id"))
 
 
 def test_one_run_of_labels_stays_a_range_in_one_file():

@@ -195,20 +195,6 @@ def test_a_record_may_hold_numpy_values():
     assert model.predict(record) == pytest.approx(model.predict(frame[1:2]))
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "log"}, {"clip": True, "fill": "mean"}])
-def test_drift_shows_groups_that_changed_places(options):
-    frame = stores("ab")
-    scaler = streamscale.fit(frame, by="store", columns="x", **options)
-    same = streamscale.drift(frame, scaler).columns["x"]
-    assert (same.shift, same.spread, same.outside) == pytest.approx((0, 1, 0), abs=0.01)
-    swapped = frame.assign(store=frame.store.map({"a": "b", "b": "a"}))
-    found = streamscale.drift(swapped, scaler, raw=True).columns["x"]
-    assert found.outside == 1
-    if not options:
-        old, new = scaler.transform(frame).x, scaler.transform(swapped, raw=True).x
-        assert found.spread == pytest.approx(new.std() / old.std())
-
-
 def test_lists_in_a_dask_frame_are_left_alone_or_fitted():
     rows = np.random.default_rng(0).normal(size=(100, 3))
     path = write("in.parquet", {"x": rows[:, 0], "e": list(rows)})
