@@ -99,7 +99,8 @@ class PartWriter:
         leaves = part.leaves or range(first.leaf_count)
 
         def batches(group: RowGroups, band: Recipe) -> Iterator[pa.RecordBatch]:
-            for batch in group.exact_batches(band.inputs, band.inputs.names):
+            read = group.exact_batches(band.inputs, band.inputs.names)
+            for batch in band.in_steps(read, tuning.splice_bytes):
                 yield pa.RecordBatch.from_arrays(band.make(batch, counts), schema=band.made)
 
         def made(group: RowGroups) -> Iterator[Band]:
@@ -155,10 +156,12 @@ class PartWriter:
     def _read(
         self, piece: Piece, schema: pa.Schema, labels: Labels | None
     ) -> Iterator[pa.RecordBatch]:
-        column, approximate = self.plan.recipe.label_column, self.plan.recipe.approximate
+        recipe, column = self.plan.recipe, self.plan.recipe.label_column
         if column is None or labels is None:
-            return piece.exact_batches(schema, approximate)
-        return labelled_batches(piece, schema, approximate, column, labels.values)
+            read = piece.exact_batches(schema, recipe.approximate)
+        else:
+            read = labelled_batches(piece, schema, recipe.approximate, column, labels.values)
+        return recipe.in_steps(read, self.plan.tuning.batch_bytes)
 
     def _encoded(self, part: Part, files: Sequence[BinaryIO], counts: Counts) -> None:
         recipe, carriage = self.plan.recipe, part.carriage

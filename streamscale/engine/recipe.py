@@ -1,7 +1,7 @@
 """What an output table holds: the columns that are read, and what becomes of each."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +19,8 @@ from streamscale.sources.folder_keys import constant_keys, key_rows
 from streamscale.sources.mark import Mark
 from streamscale.sources.schemas import check_names
 from streamscale.sources.snapshot import Snapshot
+
+_LEAST_STEP = 1024  # rows
 
 
 def stored_columns(snapshot: Snapshot, target: Target) -> list[str]:
@@ -136,6 +138,16 @@ class Recipe:
     def approximate(self) -> frozenset[str]:
         """The columns that may be rounded where files hold them as integers and as floats."""
         return frozenset(self.reads.names) - self.carried
+
+    def in_steps(self, batches: Iterable[pa.RecordBatch], most: int) -> Iterator[pa.RecordBatch]:
+        """Batches so short that the numbers made of each take about `most` bytes at most."""
+        size = sum(kind.byte_width for kind in self.made.types if kind in arrays.DTYPES)
+        step = max(most // (size or 1), _LEAST_STEP)
+        for batch in batches:
+            if len(batch) <= step:
+                yield batch
+            else:
+                yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
     def make(self, batch: pa.RecordBatch, counts: Counter[str]) -> list[pa.Array]:
         """The columns of `made`. An input that is also carried may come in its file's type."""
