@@ -1,5 +1,6 @@
 """A scikit-learn transformer. scikit-learn is needed only by those who import this module."""
 
+import glob
 import warnings
 from dataclasses import fields, replace
 from typing import Any
@@ -15,6 +16,7 @@ from streamscale.core.arrays import is_numeric
 from streamscale.core.errors import StreamscaleWarning
 from streamscale.options import FitOptions
 from streamscale.options.methods import METHODS
+from streamscale.pipeline.encoding import NEVER_REPEATS
 from streamscale.pipeline.merge import combine
 from streamscale.sources.frames import FRAME, array_names, library_of, mark_in, to_table, unmasked
 from streamscale.storage.documents import Address
@@ -101,10 +103,21 @@ class StreamScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         validate_data(self, data, reset=reset, skip_check_array=True)
         return _mixed_table(data, self._names())
 
-    def _fitted_on(self, data: Any, reset: bool) -> Scaler:
+    def _fitted_on(self, data: Any, reset: bool, **changed: Any) -> Scaler:
         given = ((option.name, getattr(self, option.name, None)) for option in fields(FitOptions))
-        options = {name: value for name, value in given if value is not None}
+        options = {name: value for name, value in given if value is not None} | changed
         return fit(self._table(data, reset, bool(self.encode or self.by)), columns="*", **options)
+
+    def _fitted_on_batch(self, data: Any, before: Scaler | None) -> Scaler:
+        """Values that never repeat in one batch may well do so over many."""
+        batch, left = self._fitted_on(data, before is None), before.left if before else {}
+        unique = [n for n, why in batch.left.items() if why == NEVER_REPEATS != left.get(n)]
+        if not unique:
+            return batch
+        rules = batch.fitting.encode_rules
+        method = [method for pattern, method in rules if not pattern][-1]
+        named = [*batch.fitting.encode, *(f"{glob.escape(name)}={method}" for name in unique)]
+        return replace(self._fitted_on(data, False, encode=named), fitting=batch.fitting)
 
     def fit(self, X: Any, y: Any = None) -> "StreamScaler":
         if self.scaler is None:
@@ -122,12 +135,11 @@ class StreamScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @available_if(_merges)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None) -> "StreamScaler":
+        before = getattr(self, "scaler_", None)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", StreamscaleWarning)  # a batch is not the data
-            if not hasattr(self, "scaler_"):
-                return self.fit(X)
-            batch = self._fitted_on(X, reset=False)
-        merged = combine([self.scaler_, batch], ["the data so far", "this batch"])
+            batch = self._fitted_on_batch(X, before)
+        merged = combine([before, batch], ["the data so far", "this batch"]) if before else batch
         self.scaler_ = replace(merged, sources=())
         return self
 

@@ -225,3 +225,12 @@ def test_training_without_encode_names_the_text_columns(cli):
     said = cli(*train, "--encode", "onehot").stdout
     assert "could help" not in said
     assert "\x1b" not in said
+
+
+def test_partial_fit_encodes_values_that_repeat_only_across_batches():
+    frame = pd.DataFrame({"c[0]": [f"v{n % 100}" for n in range(300)], "x": np.arange(300.0)})
+    in_parts = StreamScaler(encode="ordinal")
+    for start in range(0, 300, 60):
+        in_parts.partial_fit(frame[start : start + 60])
+    at_once = StreamScaler(encode="ordinal").fit_transform(frame)
+    np.testing.assert_allclose(in_parts.transform(frame), at_once, atol=1e-12)
