@@ -56,20 +56,40 @@ def _before_scaling(old: pa.DataType, new: pa.DataType) -> pa.DataType:
     return with_leaves(old, lambda leaf: leaf if is_narrow and leaf == pa.float64() else item)
 
 
-class _Unnumbered(Piece):
-    """Rows whose row numbers are null."""
+class _Lacking(Piece):
+    """Rows that are null in some columns, which their file lacks."""
 
-    def __init__(self, piece: Piece) -> None:
+    def __init__(self, piece: Piece, names: Container[str]) -> None:
         self.piece, self.rows, self.size, self.file = piece, piece.rows, piece.size, piece.file
+        self._names = names
 
     def batches(
         self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
     ) -> Iterator[pa.RecordBatch]:
-        if (at := schema.get_field_index(ROW_NUMBERS)) < 0:
+        held = pa.schema([field for field in schema if field.name not in self._names])
+        if len(held) == len(schema):
             yield from self.piece.batches(schema, approximate, batch_rows)
             return
-        for batch in self.piece.exact_batches(schema.remove(at), approximate):
-            yield batch.add_column(at, schema[at], pa.nulls(len(batch), schema[at].type))
+        for batch in self.piece.exact_batches(held, approximate):
+            for at, field in enumerate(schema):
+                if field.name in self._names:
+                    batch = batch.add_column(at, field, pa.nulls(len(batch), field.type))
+            yield batch
+
+
+def _with_nulls(snapshot: Snapshot, fields: list[pa.Field]) -> Snapshot:
+    names = {field.name for field in fields}
+    pieces: list[Piece] = [_Lacking(piece, names) for piece in snapshot.pieces]
+    shapes = {k: s for k, s in snapshot.shapes.items() if names.isdisjoint(s.schema.names)}
+    schema = pa.schema([*snapshot.schema, *fields], snapshot.schema.metadata)
+    return replace(snapshot, schema=schema, pieces=pieces, shapes=shapes)
+
+
+def with_absent_keys(model: pa.Schema, snapshot: Snapshot, scaler: Scaler) -> Snapshot:
+    """In JSON Lines, a key that none of tonight's lines has is null, as one that some lack is."""
+    known = {*snapshot.fields, *(name for t in scaler.writers for name in t.outputs)}
+    absent = [field for field in model if field.name not in known and field.nullable]
+    return _with_nulls(snapshot, absent) if absent else snapshot
 
 
 def _numbered_as(model: pa.Schema, snapshot: Snapshot) -> Snapshot:
@@ -80,11 +100,9 @@ def _numbered_as(model: pa.Schema, snapshot: Snapshot) -> Snapshot:
         with suppress(SchemaError):  # it is an index of another kind, which `check_schema` names
             schema = unify([(snapshot.name, schema), (snapshot.name, schema.remove(at))])
     elif there >= 0 > at and pa.types.is_integer(model[there].type):
-        pieces: list[Piece] = list(map(_Unnumbered, snapshot.pieces))
-        shapes = {k: s for k, s in snapshot.shapes.items() if ROW_NUMBERS not in s.schema.names}
+        snapshot = _with_nulls(snapshot, [model[there]])
         frame = {key: value for key, value in model.metadata.items() if key == b"pandas"}
-        schema = schema.append(model[there]).with_metadata((schema.metadata or {}) | frame)
-        snapshot = replace(snapshot, pieces=pieces, shapes=shapes)
+        schema = snapshot.schema.with_metadata((schema.metadata or {}) | frame)
     return replace(snapshot, schema=schema)
 
 

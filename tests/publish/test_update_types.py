@@ -151,3 +151,15 @@ def test_an_index_of_labels_is_not_dropped():
     night(0, pd.DataFrame({"x": [1.0]}))
     with pytest.raises(StreamscaleError, match="is absent in out"):
         night(1, pd.DataFrame({"x": [1.0]}, index=["a"]))
+
+
+def test_a_key_that_a_night_of_json_lines_lacks_is_null():
+    Path("in").mkdir()
+    nights = ['{"note": "a", "x": 1, "tags": [1]}\n', '{"x": 2}\n']
+    for number, lines in enumerate(nights):
+        Path(f"in/{number}.jsonl").write_text(lines)
+        streamscale.transform("in", SCALER, "out", update=True, raw=True)
+    assert pq.read_table("out").sort_by("x").to_pylist() == [
+        {"note": "a", "x": 1.0, "tags": [1]},
+        {"note": None, "x": 2.0, "tags": None},
+    ]

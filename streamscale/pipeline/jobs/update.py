@@ -10,7 +10,7 @@ from streamscale.core import arrays
 from streamscale.core.errors import InputError, OutputError, listing, warn
 from streamscale.options import CsvOptions, PublishOptions, Settings, require
 from streamscale.pipeline.job import Job
-from streamscale.pipeline.one_schema import check_schema, in_schema_of
+from streamscale.pipeline.one_schema import check_schema, in_schema_of, with_absent_keys
 from streamscale.pipeline.written import Written
 from streamscale.publish.target import Target, check_replaceable, existing_files
 from streamscale.publish.units import REBUILD, Input, Output, Plan, Unit, input_units, plan_update
@@ -76,6 +76,8 @@ def update(
             snapshot = job.open(changed, _with_text_of(model, needs, scaler))
             if source.table is None:
                 snapshot = snapshot.with_keys(keys, snapshot.folder_keys)
+            if model and all(file.format == "json" for file in chosen):
+                snapshot = with_absent_keys(model, snapshot, scaler)
             if snapshot.rows and model:
                 with in_schema_of(model, out, snapshot, scaler) as conformed:
                     write(job, conformed)
