@@ -108,6 +108,18 @@ def _key_of(labels: pa.Array, key: int) -> pa.Array:
     return kernels.replace_regex(labels, rf"^(?:[^\t]*\t){{{key}}}([^\t]*)(?s:.*)", r"\1")
 
 
+def two_spellings(fits: Sequence["Groups"]) -> tuple[bytes, bytes] | None:
+    """A key such as True, which another fit has only as a reader that typed it spells it."""
+    for key in range(len(fits[0].keys)):
+        each = [kernels.call("unique", _key_of(groups.labels, key)) for groups in fits]
+        known = TextIndex(kernels.call("unique", pa.concat_arrays(each)))
+        for texts in each:
+            typed, meant = Respelling(partial(kernels.call, "unique", texts)).aliases
+            if len(typed) and len(found := np.flatnonzero(known.find(typed)[1])):
+                return meant[found[0]].as_py(), typed[found[0]].as_py()
+    return None
+
+
 def _find(index: TextIndex, others: int, labels: pa.Array) -> np.ndarray:
     places, is_known = index.find(labels)
     return np.where(is_known, places, others).astype(np.intp)

@@ -53,7 +53,7 @@ class Respelling:
         return self._index.find(texts)[1] if len(texts) else np.zeros(0, bool)
 
     @cached_property
-    def _aliases(self) -> tuple[pa.Array, pa.Array]:
+    def aliases(self) -> tuple[pa.Array, pa.Array]:
         """Spellings that are no level, and the one level that each stands for."""
         odd = kernels.call("unique", _inferable(self._levels()))
         plain = as_inferred(odd)
@@ -63,7 +63,7 @@ class Respelling:
 
     def of_typed(self, spellings: pa.Array) -> pa.Array:
         """The levels for what `spelled` gave of numbers, booleans or times."""
-        return _replaced(spellings, *self._aliases)
+        return _replaced(spellings, *self.aliases)
 
     def of_text(self, texts: pa.Array) -> pa.Array:
         """The levels for text, where they may have come from values with a type."""

@@ -330,3 +330,15 @@ def test_stored_groups_are_strict(damage):
     Path("s.json").write_text(json.dumps(stored))
     with pytest.raises(StreamscaleError, match="damaged"):
         Scaler.load("s.json")
+
+
+def test_a_merge_refuses_groups_that_only_one_fit_gave_a_type():
+    Path("typed.csv").write_text("g,x\nTrue,1\nTrue,2\nFalse,3\nFalse,5\n")
+    Path("text.csv").write_text("g,x\nTrue,10\nTrue,20\nmaybe,3\nmaybe,5\n")
+    fits = [streamscale.fit(name, by="g") for name in ("typed.csv", "text.csv")]
+    with pytest.raises(StreamscaleError, match="group 'True' and another 'true'"):
+        streamscale.merge(*fits)
+    both = pa.table({"g": ["01", "1"] * 2, "x": [1.0, 2, 3, 5]})
+    other = both.set_column(1, "x", pa.array([7.0, 9, 8, 4]))
+    merged = streamscale.merge(streamscale.fit(both, by="g"), streamscale.fit(other, by="g"))
+    assert merged.transform({"g": "01", "x": 4.75})["x"] == pytest.approx(0)
