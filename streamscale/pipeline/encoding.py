@@ -125,6 +125,10 @@ def _reducer(
     kind, field = transform_class(method), snapshot.fields[name]
     assert issubclass(kind, Encoder)
     check_flat(name, field.type, snapshot.name)
+    if method == "calendar":
+        from streamscale.transforms.calendar import in_its_zone
+
+        field = in_its_zone(field, snapshot.zoned_type(name))
     column = Column.of(field, name in snapshot.keys)
     keys, finish = partial(kind.keys, column, options), partial(kind.from_counts, column, options)
     if is_named:

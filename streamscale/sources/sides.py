@@ -1,6 +1,5 @@
 """Decides by a column which rows are test rows. Stored splits rely on its hash never changing."""
 
-import json
 import math
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +18,6 @@ from streamscale.parquet import int96
 from streamscale.sources.draws import GOLDEN, ByRow, draws, is_below, mixed
 from streamscale.sources.identity import spelled, spelled_times
 from streamscale.sources.snapshot import Snapshot
-from streamscale.storage.documents import MALFORMED
 
 _TIME = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?) ?"
 _OFFSET = r"(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -155,17 +153,6 @@ def _start(text: str, kind: pa.DataType) -> Any:
     raise ValueError(text)
 
 
-def _zoned(column: pa.Field, schema: pa.Schema) -> pa.DataType:
-    """A column's type, with the zone that fastparquet and INT96 leave to pandas' metadata."""
-    kind = arrays.plain_type(column.type)
-    if pa.types.is_timestamp(kind) and kind.tz in (None, "UTC"):
-        with suppress(*MALFORMED):
-            for listed in json.loads(schema.metadata[b"pandas"])["columns"]:
-                if listed["field_name"] == column.name:
-                    return pa.timestamp(kind.unit, listed["metadata"]["timezone"])
-    return kind
-
-
 def column_rule(snapshot: Snapshot, splitting: SplitOptions) -> ByKey | FromValue:
     """The rule of --key or --test-from, for rows that were never split before."""
     fraction, seed, key = splitting.test_fraction or 0.0, splitting.split_seed or 0, splitting.key
@@ -176,7 +163,7 @@ def column_rule(snapshot: Snapshot, splitting: SplitOptions) -> ByKey | FromValu
         return ByKey(key, kind, fraction, seed)
     assert splitting.test_from is not None
     name, _, text = splitting.test_from.rpartition("=")
-    kind = _zoned(snapshot.select([name])[0], snapshot.schema)
+    kind = snapshot.zoned_type(name)
     try:
         return FromValue(name, kind, _start(text, kind), snapshot.name)
     except (pa.ArrowException, ValueError, ArithmeticError):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,8 +14,9 @@ from streamscale.core.errors import SchemaError, missing_column
 from streamscale.core.spans import Span
 from streamscale.core.tuning import Tuning, current_tuning
 from streamscale.options import matches
+from streamscale.parquet.damage import METADATA_ERRORS
 from streamscale.parquet.footer import Footer
-from streamscale.parquet.metadata import Labels
+from streamscale.parquet.metadata import Labels, pandas_entries
 from streamscale.parquet.outline import Outline
 from streamscale.sources.mark import Mark
 from streamscale.storage import Entry
@@ -196,6 +197,15 @@ class Snapshot:
         if arrays.DTYPES.keys() >= set(selected.types):
             return selected
         return pa.schema([f.with_type(number_type(f.name, f.type, self.name)) for f in selected])
+
+    def zoned_type(self, name: str) -> pa.DataType:
+        """A column's type, with the zone that fastparquet and INT96 leave to pandas' metadata."""
+        kind = arrays.plain_type(self.select([name])[0].type)
+        if pa.types.is_timestamp(kind) and kind.tz in (None, "UTC"):
+            with suppress(*METADATA_ERRORS):
+                entry = pandas_entries(self.schema.metadata or {})[name]
+                return pa.timestamp(kind.unit, entry["metadata"]["timezone"])
+        return kind
 
     def with_keys(self, keys: Sequence[pa.Field], in_folders: Container[str]) -> Self:
         """With these partition keys, of which only folders give those `in_folders`."""

@@ -90,6 +90,17 @@ def is_time(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind))
 
 
+def in_its_zone(field: pa.Field, zoned: pa.DataType) -> pa.Field:
+    """A column under the type that pandas' metadata gives it."""
+    zone = getattr(zoned, "tz", None)
+    if zone not in (None, "UTC") and arrays.plain_type(field.type).tz is None:
+        raise InputError(
+            f"Column {field.name!r} is in the zone {zone}, but is stored without one, as INT96 "
+            "is. For the calendar method, write it as an ordinary timestamp."
+        )
+    return field.with_type(zoned) if zone not in (None, "UTC") else field
+
+
 def _calendar_codes(column: Column, values: pa.Array) -> np.ndarray:
     zone = column.raw_type.partition(", tz=")[2].removesuffix("]") or None
     try:

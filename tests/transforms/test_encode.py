@@ -188,3 +188,19 @@ def test_a_flag_keeps_its_name_and_intervals_are_no_levels():
     assert set(scaler.outputs) == {"c_a", "c_other", "c_missing_2", "c_missing"}
     with pytest.raises(StreamscaleError, match=r"'bin' holds .* cannot be encoded"):
         streamscale.fit(raw, encode="bin=ordinal")
+
+
+def test_calendar_takes_the_zone_that_only_pandas_metadata_has():
+    import fastparquet
+
+    hours = pd.date_range("2024-01-31 22:00", periods=4, freq="h", tz="America/New_York")
+    frame = pd.DataFrame({"t": hours, "x": [1.0, 2, 4, 8]})
+    fastparquet.write("zoned.parquet", frame)
+    scaler = streamscale.fit("zoned.parquet", encode="calendar")
+    streamscale.transform("zoned.parquet", scaler, "out")
+    for made in (read("out").to_pandas(), scaler.transform(frame)):
+        assert made["t_hour"].tolist() == hours.hour.tolist()
+        assert made["t_month"].tolist() == hours.month.tolist()
+    frame.to_parquet("int96.parquet", use_deprecated_int96_timestamps=True)
+    with pytest.raises(StreamscaleError, match="America/New_York, but is stored without"):
+        streamscale.fit("int96.parquet", encode="calendar")
