@@ -10,13 +10,19 @@ from streamscale.statistics.moments import Moments, range_unit
 _LANES, _CACHED_GROUPS = 2048, 1 << 14
 
 
-def _down(function: np.ufunc, matrix: np.ndarray) -> np.ndarray:
-    """Fold each column. Several rows are laid side by side first, since short ones are slow."""
+def _abreast(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A view with several rows side by side, since short ones are slow; and the rows left over."""
     rows, length = matrix.shape
-    if whole := rows - rows % (side := _LANES // length + 1):
-        lanes = function.reduce(matrix[:whole].reshape(-1, side * length))
-        matrix = np.concatenate([lanes.reshape(side, length), matrix[whole:]])
-    return function.reduce(matrix, dtype=np.float64)
+    whole = rows - rows % (side := _LANES // length + 1)
+    return matrix[:whole].reshape(-1, side * length), matrix[whole:]
+
+
+def _down(function: np.ufunc, matrix: np.ndarray) -> np.ndarray:
+    """Fold each column."""
+    long, rest = _abreast(matrix)
+    if len(long):
+        rest = np.concatenate([function.reduce(long).reshape(-1, rest.shape[1]), rest])
+    return function.reduce(rest, dtype=np.float64)
 
 
 def _units(width: np.ndarray) -> np.ndarray | None:
@@ -43,7 +49,10 @@ class Part(NamedTuple):
     def against(self, function: np.ufunc, numbers: np.ndarray) -> "Part":
         """A function of each value and its cell's number."""
         if self.cells is None:
-            return Part(function(self.values, numbers))
+            values = self.values.astype(np.float64)
+            for part in _abreast(values):
+                function(part, np.tile(numbers, part.shape[1] // len(numbers)), out=part)
+            return Part(values)
         theirs = numbers.take(self.cells, mode="wrap")
         return Part(function(self.values, theirs, out=theirs), self.cells)
 
