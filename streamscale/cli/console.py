@@ -45,8 +45,7 @@ class Console(NamedTuple):
     def table(self, table: Table, is_the_answer: bool = False) -> None:
         """A table that was asked for is printed even with --quiet, and whole when piped."""
         if not self.as_json and (is_the_answer or not self.quiet):
-            most_rows = None if is_the_answer and not sys.stdout.isatty() else _MOST_ROWS
-            click.echo(table.text(self._width, most_rows) + "\n" * (not self.quiet))
+            click.echo(table.text(self._width, _most_rows(is_the_answer)) + "\n" * (not self.quiet))
 
     def say(self, line: str) -> None:
         """Print a line of the summary, wrapped between words only."""
@@ -74,7 +73,7 @@ class Console(NamedTuple):
         self.say(f"{record.outcome()} {record.fall()}")
         if record.separated:
             self.say("The features separate the classes, so some weights could grow without end.")
-        self.table(model.table(), is_the_answer)
+        self.table(model.table(_most_rows(is_the_answer)), is_the_answer)
         if model.labels and len(model.labels) > 2:
             self.say(f"Each column of coefficients is the softmax score of a {model.target} label.")
         elif model.labels:
@@ -92,6 +91,10 @@ class Console(NamedTuple):
         rate = f"{rows / seconds / 1e6:.1f}M" if rows >= 1e6 * seconds else f"{rows / seconds:,.0f}"
         output = f" Wrote {wrote}" if wrote else ""
         self.say(f"{counted(rows, 'row')} in {seconds:.2f} s ({rate} rows/s).{output}")
+
+
+def _most_rows(is_the_answer: bool) -> int | None:
+    return None if is_the_answer and not sys.stdout.isatty() else _MOST_ROWS
 
 
 def _names(names: Collection[str], most: int = 12) -> str:

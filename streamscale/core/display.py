@@ -10,6 +10,8 @@ _LEAST_NAME_WIDTH = 12
 
 def printable(text: str) -> str:
     """Control characters spelled out, so that a column's name cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
@@ -26,6 +28,8 @@ def shortened(text: str, width: int) -> str:
 
 def _width(text: str) -> int:
     """Terminal cells. Importing rich for this would add to every command's start-up."""
+    if text.isascii():
+        return len(text)
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 

@@ -56,6 +56,15 @@ def replace_regex(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
     return call("replace_substring_regex", texts, options=options)
 
 
+def listed(numbers: np.ndarray) -> str:
+    """Floats in their shortest digits, between commas. -0.0 keeps a form that reads as a float."""
+    as_text = _compute().CastOptions(pa.string())
+    texts = call("cast", arrays.from_numpy(numbers), options=as_text)
+    ends = arrays.from_numpy(np.array([0, len(texts)], np.int32))
+    one = call("binary_join", pa.ListArray.from_arrays(ends, texts), arrays.from_strings([", "]))
+    return f"{one[0].as_py()},".replace("-0,", "-0.0,")[:-1]
+
+
 def partition(values: pa.Array, pivot: int) -> pa.Array:
     """Indices in which the value at `pivot` is in its sorted place, as by `np.argpartition`."""
     return call("partition_nth_indices", values, options=_compute().PartitionNthOptions(pivot))

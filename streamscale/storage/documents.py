@@ -28,6 +28,15 @@ def digest(content: object) -> str:
 _dumps = json.JSONEncoder(allow_nan=False).encode
 
 
+def _floats(array: Any) -> str:
+    """A NumPy array of finite floats. Arrow finds their shortest digits five times as fast."""
+    from streamscale.core import kernels
+
+    if array.ndim > 1:
+        return f"[{', '.join(map(_floats, array))}]"
+    return f"[{kernels.listed(array)}]"
+
+
 def _lines(value: Any, indent: str = "") -> Iterator[str]:
     """A line for each key, and for each object in a list. A wide table has one for each column."""
     inner = indent + "  "
@@ -38,8 +47,11 @@ def _lines(value: Any, indent: str = "") -> Iterator[str]:
     elif isinstance(value, dict) and value:
         for place, (key, item) in enumerate(value.items()):
             yield f"{',' if place else '{'}\n{inner}{_dumps(key)}: "
-            yield from [_dumps(item)] if len(value) > 100 else _lines(item, inner)
+            is_one_line = len(value) > 100 and isinstance(item, dict | list)
+            yield from [_dumps(item)] if is_one_line else _lines(item, inner)
         yield f"\n{indent}}}"
+    elif getattr(value, "ndim", 0):
+        yield _floats(value)
     else:
         yield _dumps(value)
 

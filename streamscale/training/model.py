@@ -1,7 +1,7 @@
 """A trained linear model, with its scaler and the record of how it was trained."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from itertools import chain
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamscale.core.display import Table, Tabular
+from streamscale.core.display import Table, Tabular, counted
 from streamscale.core.errors import UsageError, missing_column
 from streamscale.options import LOSSES, TrainOptions
 from streamscale.options.typecheck import checked
@@ -94,12 +94,20 @@ class Model(Tabular):
         pairs = zip(self.scaler.columns, self.scaler.features, strict=True)
         return [name for name, feature in pairs if feature.affine is None]
 
+    def _level_names(self, places: np.ndarray) -> Iterator[str]:
+        """Of these rising places among the codes of all features."""
+        start = 0
+        for name, t in self.scaler.categories.items():
+            stop = start + self.scaler.cardinalities[name]
+            codes = places[slice(*places.searchsorted([start, stop]))] - start
+            yield from (f"{name}={level}" for level in t.level_names(name, codes))
+            start = stop
+
     @cached_property
     def _names(self) -> list[str]:
         """Of the dense features, and then of every code."""
-        coded = self.scaler.categories.items()
-        levels = (f"{name}={level}" for name, t in coded for level in t.level_names(name))
-        return [*self.scaler.columns, *levels]
+        codes = np.arange(sum(self.scaler.cardinalities.values()))
+        return [*self.scaler.columns, *self._level_names(codes)]
 
     @cached_property
     def _original_units(self) -> np.ndarray:
@@ -209,7 +217,7 @@ class Model(Tabular):
         return self._described(names) | {
             "weights": dict(zip(names, self.theta.T.tolist(), strict=False)),
             "bias": self.bias,
-            "level_weights": {name: w.tolist() for name, w in self.level_weights.items()},
+            "level_weights": self.level_weights,
             "scaler": self.scaler.to_dict(),
         }
 
@@ -247,14 +255,32 @@ class Model(Tabular):
         features = len(self.scaler.columns) + len(self.scaler.cardinalities)
         return f"<Model of {self.target!r} from {features:,} features, {self.loss} loss>"
 
-    def table(self) -> Table:
+    def _commonest_codes(self, most: int) -> np.ndarray:
+        """Their places among the codes of all features, rising."""
+        coded = self.scaler.categories.items()
+        counts = np.concatenate([np.zeros(0, int), *(t.level_counts(name) for name, t in coded)])
+        if len(counts) <= most:
+            return np.arange(len(counts))
+        chosen = np.argsort(-counts, kind="stable")[:most]
+        return np.sort(chosen[counts[chosen] > 0])
+
+    def table(self, most_rows: int | None = None) -> Table:
+        """To keep within `most_rows`, it leaves out the rarest levels."""
         in_scaled, dense = set(self.scaled_units), len(self.scaler.columns)
-        names = [*(n + " (scaled)" * (n in in_scaled) for n in self._names), "(intercept)"]
-        heads, columns = list(map(str, self.labels or ())), self._original_units.tolist()
+        codes = sum(self.scaler.cardinalities.values())
+        is_whole = most_rows is None or dense + codes < most_rows
+        chosen = self._commonest_codes(codes if is_whole else max((most_rows or 0) - dense - 2, 0))
+        names = [name + " (scaled)" * (name in in_scaled) for name in self.scaler.columns]
+        names += [*self._level_names(chosen), "(intercept)"]
+        places = np.r_[:dense, dense + chosen, -1]
+        heads, columns = list(map(str, self.labels or ())), self._original_units[:, places].tolist()
         if self.theta.ndim == 1:
-            scaled = [*np.delete(self.theta, dense).tolist(), self.bias]
+            scaled = self.theta[np.r_[:dense, dense + 1 + chosen, dense]].tolist()
             heads, columns = ["coefficient", "scaled weight"], [*columns, scaled]
-        return Table(["feature", *heads], list(map(list, zip(names, *columns, strict=True))))
+        rows = list(map(list, zip(names, *columns, strict=True)))
+        if left_out := codes - len(chosen):
+            rows.insert(-1, [f"… {counted(left_out, 'rarer level')}", *[""] * len(heads)])
+        return Table(["feature", *heads], rows)
 
 
 def as_model(model: Model | Address) -> Model:

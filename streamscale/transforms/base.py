@@ -150,8 +150,8 @@ class Transform(ABC):
         """What a model needs to know of each of `features`."""
         return [Feature()] * len(self.features)
 
-    def level_names(self, feature: str) -> Sequence[str]:
-        """For a feature with a cardinality: a distinct name for each code, safe to print."""
+    def level_names(self, feature: str, codes: np.ndarray) -> Sequence[str]:
+        """For a feature with a cardinality: distinct names of these rising codes, safe to print."""
         raise NotImplementedError
 
     def level_counts(self, feature: str) -> np.ndarray:

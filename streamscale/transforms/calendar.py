@@ -163,8 +163,9 @@ class Calendar(Encoder):
     def level_counts(self, feature: str) -> np.ndarray:
         return np.split(self.counts, np.cumsum(_SHAPE))[self.names.index(feature)]
 
-    def level_names(self, feature: str) -> Sequence[str]:
-        return ["(missing)", *list(_LEVELS.values())[self.names.index(feature)]]
+    def level_names(self, feature: str, codes: np.ndarray) -> Sequence[str]:
+        names = ["(missing)", *list(_LEVELS.values())[self.names.index(feature)]]
+        return [names[code] for code in codes]
 
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
         return _calendar_codes(self.column, entries)

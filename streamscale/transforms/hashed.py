@@ -47,5 +47,5 @@ class Hashed(Encoder):
         is_alike = self.raw_type != "string" or arrays.is_text(sample.type)
         return super()._known_share(sample) if is_alike else 0.0
 
-    def level_names(self, feature: str) -> Sequence[str]:
-        return ["(missing)", *(f"bucket {code}" for code in range(1, len(self.counts)))]
+    def level_names(self, feature: str, codes: np.ndarray) -> Sequence[str]:
+        return ["(missing)" if code == MISSING else f"bucket {code}" for code in codes.tolist()]

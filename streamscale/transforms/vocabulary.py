@@ -158,8 +158,9 @@ class Vocabulary(Encoder):
     def for_outputs(self) -> Self:
         return replace(super().for_outputs(), levels=from_texts([]))
 
-    def level_names(self, feature: str) -> Sequence[str]:
-        return [*_RESERVED, *map(shown, as_texts(self.levels))]
+    def level_names(self, feature: str, codes: np.ndarray) -> Sequence[str]:
+        levels = kernels.take(self.levels, codes[codes >= FIRST_LEVEL] - FIRST_LEVEL)
+        return [*(_RESERVED[c] for c in codes[codes < FIRST_LEVEL]), *map(shown, as_texts(levels))]
 
     def is_trained(self, codes: np.ndarray) -> np.ndarray:
         return super().is_trained(codes) & (codes != OTHER)

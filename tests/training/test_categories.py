@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -322,3 +323,20 @@ def test_codes_spelled_as_digits_in_csv_are_the_same_levels_in_every_job():
     assert streamscale.evaluate("in.csv", model).mse == pytest.approx(
         streamscale.evaluate(frame, model).mse
     )
+
+
+def test_a_short_table_keeps_the_commonest_levels_and_a_file_keeps_every_bit():
+    rng = np.random.default_rng(5)
+    city = rng.zipf(1.5, 3000) % 200
+    data = pa.table({"city": city.astype(str), "x": rng.random(3000), "y": np.sin(city)})
+    model = streamscale.train(data, target="y", encode=["city=ordinal"])
+    whole, short = model.table().rows, model.table(10).rows
+    values, counts = np.unique(city, return_counts=True)
+    commonest = [f"city={value}" for value in values[np.argsort(-counts)[:7]]]
+    assert [row[0] for row in short[1:-2]] == commonest
+    assert short[-2][0] == f"… {len(values) + 2 - 7} rarer levels"
+    assert all(row in whole for row in (*short[:-2], short[-1]))
+    odd = model.theta.copy()
+    odd[2:7] = -0.0, 5e-324, 1e21, -10, 0.1 + 0.2
+    (model := replace(model, _content=odd.tobytes())).save("model.json")
+    assert Model.load("model.json") == model

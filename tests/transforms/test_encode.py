@@ -69,7 +69,7 @@ def test_records_files_and_features_agree_after_a_trip_through_a_file(method):
     [from_scaled] = encoder.feature_values(outputs, True, Counter())
     assert from_raw.tolist() == from_scaled.tolist()
     for name, codes in scaler.cardinalities.items():
-        assert len(set(encoder.level_names(name))) == codes
+        assert len(set(encoder.level_names(name, np.arange(codes)))) == codes
         assert np.array_equal(np.bincount(from_raw, minlength=codes), encoder.level_counts(name))
 
 
