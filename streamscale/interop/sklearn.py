@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -30,6 +31,12 @@ _ACCEPTED = {"dtype": (np.float64, np.float32), "ensure_all_finite": "allow-nan"
 
 def _takes_text(scaler: Scaler) -> bool:
     return bool(scaler.encoders) or len(scaler.numeric_inputs) < len(scaler.inputs)
+
+
+def _fits_floats(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_integer(column.type):
+        return all(abs(end or 0) <= 2**53 for end in pc.min_max(column).as_py().values())
+    return is_numeric(column.type) or column.type == pa.bool_()
 
 
 def _mixed_table(data: Any, names: list[str]) -> pa.Table:
@@ -172,7 +179,7 @@ class StreamScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not {t.name for t in self.scaler_.writers} <= set(names):
             names = self.scaler_.array_columns[False]
         table = scale(_mixed_table(data, self._output_names(names) if is_scaled else names))
-        has_numbers = all(is_numeric(kind) or kind == pa.bool_() for kind in table.schema.types)
+        has_numbers = all(map(_fits_floats, table.columns))
         result = np.empty(table.shape, np.float64 if has_numbers else object)
         for index, column in enumerate(table.columns):
             result[:, index] = column.to_numpy() if has_numbers else column.to_pylist()

@@ -100,4 +100,5 @@ def write_inverse(snapshot: Snapshot, scaler: Scaler, writing: WriteOptions, job
     scaler.check_inverse()
     marked, dtype = snapshot.mark.raw_types, writing.dtype
     rewrites = [one for t in scaler.writers for one in t.inverse(marked.get(t.outputs[0]), dtype)]
-    write_rewritten(snapshot, rewrites, Mark(job=job.fingerprint), writing, job)
+    if counts := write_rewritten(snapshot, rewrites, Mark(job=job.fingerprint), writing, job):
+        point_out_ungrouped(counts, scaler, snapshot.rows, "The data")

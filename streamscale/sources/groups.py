@@ -109,14 +109,14 @@ def _key_of(labels: pa.Array, key: int) -> pa.Array:
 
 
 def two_spellings(fits: Sequence["Groups"]) -> tuple[bytes, bytes] | None:
-    """A key such as True, which another fit has only as a reader that typed it spells it."""
+    """A key of one fit, such as True, and one that it lacks but would take for that."""
     for key in range(len(fits[0].keys)):
         each = [kernels.call("unique", _key_of(groups.labels, key)) for groups in fits]
-        known = TextIndex(kernels.call("unique", pa.concat_arrays(each)))
+        every = kernels.call("unique", pa.concat_arrays(each))
         for texts in each:
-            typed, meant = Respelling(partial(kernels.call, "unique", texts)).aliases
-            if len(typed) and len(found := np.flatnonzero(known.find(typed)[1])):
-                return meant[found[0]].as_py(), typed[found[0]].as_py()
+            taken = Respelling(partial(pa.concat_arrays, [texts]))(every)
+            if len(rows := np.flatnonzero(arrays.slots(kernels.call("not_equal", taken, every)))):
+                return taken[rows[0]].as_py(), every[rows[0]].as_py()
     return None
 
 

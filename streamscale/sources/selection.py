@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streamscale.core import arrays
+from streamscale.core.distinct import is_flat
 from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.options import ColumnSelection, FitOptions, matches
 from streamscale.sources.annotations import EXTENSION, annotated_columns
@@ -105,7 +106,7 @@ def list_columns(
 
 
 def check_key(name: str, kind: pa.DataType, where: str) -> None:
-    if pa.types.is_nested(arrays.plain_type(getattr(kind, "storage_type", kind))):
+    if not is_flat(kind):
         raise SchemaError(f"{where}: --by {name} is a nested column. Use a flat one.")
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamscale.core import arrays
-from streamscale.core.distinct import Distinct
+from streamscale.core.distinct import Distinct, is_flat
 from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.options import SplitOptions
 from streamscale.parquet import int96
@@ -158,7 +158,7 @@ def column_rule(snapshot: Snapshot, splitting: SplitOptions) -> ByKey | FromValu
     fraction, seed, key = splitting.test_fraction or 0.0, splitting.split_seed or 0, splitting.key
     if key is not None:
         kind = snapshot.select([key])[0].type
-        if pa.types.is_nested(getattr(kind, "storage_type", kind)):
+        if not is_flat(kind):
             raise SchemaError(f"--key {key} is a nested column. Use a flat one.")
         return ByKey(key, kind, fraction, seed)
     assert splitting.test_from is not None

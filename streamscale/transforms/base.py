@@ -142,6 +142,10 @@ class Transform(ABC):
         """The same features, with numbers left in their raw units."""
         return self
 
+    def unclipped(self) -> Self:
+        """Where `telltales` are moments: a copy that leaves values outside the training range."""
+        return self
+
     def for_outputs(self) -> Self:
         """A lighter copy for tasks that read only its outputs, and so need no lookup tables."""
         return self

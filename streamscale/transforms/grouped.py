@@ -4,7 +4,7 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -70,15 +70,15 @@ class _Scaling(NamedTuple):
 
     def apply(self, column: pa.Array, codes: np.ndarray, counts: Counter[str]) -> pa.Array:
         valid = arrays.validity(column) if column.null_count else None
+        if self.falls_back[:-1].any() or codes.max(initial=0) == len(self.groups):
+            ungrouped = np.isfinite(arrays.with_nans(column)) & self.falls_back.take(codes)
+            counts[f"ungrouped {self.name}"] += int(np.count_nonzero(ungrouped))
         if self.inverse:
             present = np.s_[:] if valid is None else valid
             made = np.zeros(len(column), arrays.DTYPES[self.type])
             made[present] = self.mapped(arrays.slots(column)[present], codes[present])
             return arrays.from_numpy(made, valid)
         column = arrays.array_less(column, self.origin) if self.origin else column
-        if self.falls_back[:-1].any() or codes.max(initial=0) == len(self.groups):
-            ungrouped = np.isfinite(arrays.with_nans(column)) & self.falls_back.take(codes)
-            counts[f"ungrouped {self.name}"] += int(np.count_nonzero(ungrouped))
         if self.map.fill is not None:
             return arrays.from_numpy(self.mapped(arrays.with_nans(column), codes))
         try:
@@ -89,8 +89,7 @@ class _Scaling(NamedTuple):
 
     def choose(self, keys: Sequence[pa.Array]) -> tuple[arrays.ValueMap, bool]:
         code, is_forward = int(self.groups.codes(keys)[0]), self.inverse is None
-        counts = is_forward and bool(self.falls_back[code])
-        return _GroupMap(self, code, self.origin * is_forward), counts
+        return _GroupMap(self, code, self.origin * is_forward), bool(self.falls_back[code])
 
     def rewrite(self) -> Rewrite:
         inputs, field = (self.name, *self.groups.keys), pa.field(self.name, self.type)
@@ -167,6 +166,9 @@ class Grouped(Transform):
         if self.map.takes_logs:
             means, spreads = 0 * means, np.sign(spreads)
         return [MomentTable(moments.count, means, 0 * means, spreads, low, high).total()]
+
+    def unclipped(self) -> Self:
+        return replace(self, map=self.map._replace(low=None, high=None))
 
     def merged(self, others: Sequence[Self], data: FitData) -> Self:
         parts, options = [self, *others], data.options

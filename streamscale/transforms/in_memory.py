@@ -152,6 +152,8 @@ class FrameScaler:
                 columns[name] = values = column(name)
                 if not isinstance(values, np.ndarray):
                     t.read_type(name, values.type, FRAME)
+                elif t.takes_lists:
+                    t.read_type(name, _type_of(values), FRAME)
         return columns
 
     def _changes(self, columns: Mapping[str, Column], rows: int) -> list[Change[Any]]:
@@ -304,6 +306,10 @@ class FrameScaler:
         dtype = arrays.DTYPES[scaled_type(arrays.ARROW_TYPES[matrix.dtype], self.dtype)]
         if not self.must_change(evidence_in(len(matrix), lambda n: matrix[:, labels.index(n)])):
             return np.array(matrix, dtype).reshape(array.shape)
+        for key in {key for t in self.scaler.writers for key in t.inputs[1:]}:
+            keys = matrix[:, labels.index(key)]
+            if not np.array_equal(keys.astype(dtype).astype(keys.dtype), keys, equal_nan=True):
+                raise UsageError(f"An array of {dtype} cannot hold the key {key!r}. Give a frame.")
         line = self.scaler.matrix_map if labels == names else None
 
         def by_column(rows: slice) -> list[np.ndarray]:

@@ -158,16 +158,18 @@ class Indicator(NamedTuple):
             from_expected = expected.distance(as_expected, expected.outside(as_expected), is_varied)
             from_other = other.distance(as_other, outside_other, is_varied)
             if from_expected <= _NEAR and from_other - 3 * from_expected >= _FAR:
-                return None if self._is_run_within(as_other, not expects_scaled) else -1
+                return None if self._is_run_within(sample, not expects_scaled) else -1
             if self._were_integers(values, from_expected if expects_scaled else from_other):
                 return -1 if expects_scaled else SURE
             margin = from_expected - 3 * from_other
             if from_other > _NEAR or outside_other > 0.25 or margin < _FAR:
                 return None if min(from_expected, from_other) <= _NEAR else 0
-            return None if self._is_run_within(as_expected, expects_scaled) else margin
+            return None if self._is_run_within(sample, expects_scaled) else margin
 
-    def _is_run_within(self, values: np.ndarray, scaled: bool) -> bool:
+    def _is_run_within(self, sample: Sample, scaled: bool) -> bool:
         """A run of sorted data, or of a time series, can lie anywhere within a form's range."""
+        # Clipping would bring any value within the range.
+        values = self._replace(source=self.source.unclipped())._forms(sample)[scaled]
         low, high = self.ranges[scaled]
         inside = np.count_nonzero((values >= low) & (values <= high))
         if len(values) >= 100 and inside < 0.8 * len(values):  # a short run may stray outside

@@ -68,3 +68,13 @@ def test_the_raw_rows_of_any_one_group_are_accepted(kind, method):
     for _, rows in frame.groupby("sensor"):
         for part in (rows, rows.sort_values("x")[:150]):
             assert scaler.transform(part).equals(scaled.loc[part.index])
+
+
+@pytest.mark.parametrize("clipping", [{"clip": True}, {"clip_quantiles": (0.01, 0.99)}])
+def test_clipping_does_not_hide_scaled_rows_that_are_ordered_by_key(clipping):
+    rng, site = np.random.default_rng(0), np.arange(3000) // 250
+    readings = {name: rng.gamma(2, 50 + 20 * site) + 100 for name in "abc"}
+    frame = pd.DataFrame({"site": site, **readings})
+    scaler = streamscale.fit(frame, by="site", **clipping)
+    with pytest.raises(streamscale.StreamscaleError, match="looks already scaled"):
+        scaler.transform(scaler.transform(frame))

@@ -18,6 +18,7 @@ from support import process, read, write
 import streamscale
 from streamscale import Scaler, StreamscaleError, StreamscaleWarning
 from streamscale.core.tuning import tuned
+from streamscale.interop.sklearn import StreamScaler
 from streamscale.statistics import group_quantiles, group_survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamscale.StreamscaleWarning")
@@ -336,9 +337,60 @@ def test_a_merge_refuses_groups_that_only_one_fit_gave_a_type():
     Path("typed.csv").write_text("g,x\nTrue,1\nTrue,2\nFalse,3\nFalse,5\n")
     Path("text.csv").write_text("g,x\nTrue,10\nTrue,20\nmaybe,3\nmaybe,5\n")
     fits = [streamscale.fit(name, by="g") for name in ("typed.csv", "text.csv")]
-    with pytest.raises(StreamscaleError, match="group 'True' and another 'true'"):
+    with pytest.raises(StreamscaleError, match="group 'true' and another 'True'"):
         streamscale.merge(*fits)
     both = pa.table({"g": ["01", "1"] * 2, "x": [1.0, 2, 3, 5]})
     other = both.set_column(1, "x", pa.array([7.0, 9, 8, 4]))
     merged = streamscale.merge(streamscale.fit(both, by="g"), streamscale.fit(other, by="g"))
     assert merged.transform({"g": "01", "x": 4.75})["x"] == pytest.approx(0)
+
+
+DAYS = pd.to_datetime(["2024-01-01", "2024-01-01", "2024-07-02", "2024-07-02"])
+READINGS = [1.0, 3.0, 100.0, 300.0]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        DAYS.tz_localize("Europe/Berlin"),
+        (DAYS + pd.Timedelta("90.25s")).tz_localize("UTC"),
+        (DAYS + pd.to_timedelta([1, 1, 2, 2], "h")).time,
+        np.float32([0.1, 0.1, 2.7, 2.7]),
+        [True, True, False, False],
+    ],
+)
+def test_keys_find_their_groups_after_a_trip_through_csv(keys):
+    frame = pd.DataFrame({"k": keys, "x": READINGS})
+    scaler = streamscale.fit(frame, by="k")
+    streamscale.transform(frame, scaler, "scaled.csv")
+    streamscale.transform("scaled.csv", scaler, "back", inverse=True)
+    assert read("back")["x"].to_pylist() == pytest.approx(READINGS)
+    frame.to_csv("theirs.csv", index=False)
+    streamscale.transform("theirs.csv", scaler, "out")
+    assert read("out")["x"].to_pylist() == pytest.approx([-(0.5**0.5), 0.5**0.5] * 2)
+
+
+@pytest.mark.parametrize("keys", [[True, True, False, False], np.array([1, 1, 2, 2]) + 2**60])
+def test_keys_survive_an_array(keys):
+    frame = pd.DataFrame({"k": keys, "x": READINGS})
+    wrapper = StreamScaler(by="k")
+    back = wrapper.inverse_transform(wrapper.fit_transform(frame))
+    assert back[:, 1].tolist() == pytest.approx(READINGS)
+
+
+def test_the_inverse_counts_unseen_groups_and_an_array_keeps_its_keys():
+    frame = pd.DataFrame({"x": READINGS, "k": [20240101] * 2 + [20240102] * 2})
+    scaler = streamscale.fit(frame, by="k")
+    scaler.transform(frame).assign(k=7).to_csv("scaled.csv", index=False)
+    with pytest.warns(StreamscaleWarning, match="4 values, in its 4 rows, of unseen or small"):
+        streamscale.transform("scaled.csv", scaler, "back", inverse=True)
+    with pytest.raises(StreamscaleError, match="float32 cannot hold the key 'k'"):
+        scaler.transform(frame.to_numpy(), dtype="float32")
+
+
+def test_intervals_are_refused_as_keys():
+    frame = pd.DataFrame({"k": pd.cut([1, 1, 9, 9], 2), "x": READINGS})
+    with pytest.raises(StreamscaleError, match="nested column"):
+        streamscale.fit(frame, by="k")
+    with pytest.raises(StreamscaleError, match="nested column"):
+        streamscale.split(frame, "out", key="k", test_fraction=0.5)

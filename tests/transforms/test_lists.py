@@ -179,3 +179,9 @@ def test_refusals():
     Path("s.json").write_text(json.dumps(stored))
     with pytest.raises(StreamscaleError, match="damaged"):
         Scaler.load("s.json")
+
+
+def test_a_frame_with_plain_numbers_for_a_list_is_refused():
+    scaler = streamscale.fit(pa.table({"v": [[1.0, 2], [3, 5]]}), columns="v")
+    with pytest.raises(StreamscaleError, match="holds double, not lists"):
+        scaler.transform(pd.DataFrame({"v": [np.nan]}))

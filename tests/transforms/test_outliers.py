@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import write
 
@@ -86,3 +87,13 @@ def test_what_the_moments_prove_is_so_of_the_values():
         rest = column[gaps <= 3 * column.std()]
         assert value == column[gaps.argmax()]
         assert rest.var() * len(rest) <= 0.1 * column.var() * len(column)
+
+
+@pytest.mark.parametrize("share", [0.002, 0.05])
+def test_a_near_code_for_missing_is_named_in_groups_and_lists(share):
+    values = np.random.default_rng(0).normal(20, 2, 2000)
+    values[: int(2000 * share)] = -999
+    with pytest.warns(StreamscaleWarning, match="as -999 does in '1'"):
+        streamscale.fit(pa.table({"x": values, "k": [1] * 2000}), by="k")
+    with pytest.warns(StreamscaleWarning, match=r"as -999 does in x\[0\]"):
+        streamscale.fit(pa.table({"x": list(values[:, None])}), columns="x")
