@@ -16,6 +16,7 @@ from streamscale.training.model import Model
 from streamscale.training.passes import Passes
 from streamscale.training.problem import Problem
 from streamscale.training.record import Record
+from streamscale.training.target import with_weights
 from streamscale.training.trainer import State, Trainer
 from streamscale.transforms.scaler import Scaler
 
@@ -38,11 +39,11 @@ def train_model(
     if validation is not None:
         if not validation.rows:
             raise InputError(f"{validation.name} has no rows to validate on.")
-        features = Features.of(
-            validation,
-            *as_trained_on(validation, scaler, training),
-            problem.target,
-        )
+        coding = problem.target
+        if coding.weight is not None:
+            own = replace(coding, mean_weight=1.0)
+            coding, _ = with_weights(validation, own, coding.weight, job.executor)
+        features = Features.of(validation, *as_trained_on(validation, scaler, training), coding)
         trainer.validation = Passes(
             problem.held_out(features), validation, job.executor, job.scratch
         )

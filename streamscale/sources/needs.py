@@ -53,12 +53,16 @@ class Needs:
 
 
 def model_needs(
-    numbers: Iterable[str], target: str | None, loss: str, types: Mapping[str, str] | None = None
+    numbers: Iterable[str], target: str, loss: str, types: Mapping[str, str], is_text: bool = False
 ) -> Needs:
-    """What a model needs of its data, given its scaler's `numeric_inputs` and `input_types`."""
-    if target is None or loss == "logistic":
-        return Needs(tuple(numbers), types=types or {}, classes=target)
-    return Needs((*numbers, target), types=types or {})
+    """What a model needs of its data, given its scaler's `numeric_inputs` and `input_types`.
+
+    `is_text` says that the labels were text in training.
+    """
+    if loss == "logistic":
+        types = {**types, target: "string"} if is_text else types
+        return Needs(tuple(numbers), types=types, classes=target)
+    return Needs((*numbers, target), types=types)
 
 
 def fitting_needs(

@@ -1,6 +1,7 @@
 """The target column as numbers: standardized, or the number of each label. Also row weights."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,10 +31,17 @@ def _is_missing(label: object) -> bool:
     return label is None or (isinstance(label, float) and not math.isfinite(label))
 
 
+def _plain(label: str) -> str:
+    """Without what writers of CSV add: padding, a boolean's capitals, or pandas' 7.0 for 7."""
+    label = label.strip()
+    is_boolean = label.lower() in ("true", "false")
+    return label.lower() if is_boolean else re.sub(r"^(-?\d+)\.0$", r"\1", label)
+
+
 def _same(one: Any, other: Any) -> bool:
     """Whether two labels are one, though a CSV or a command line spelled it as text, or padded."""
     if isinstance(one, str) == isinstance(other, str):
-        return bool(one.strip() == other.strip() if isinstance(one, str) else one == other)
+        return bool(_plain(one) == _plain(other) if isinstance(one, str) else one == other)
     text, value = (one, other) if isinstance(one, str) else (other, one)
     with suppress(ValueError):
         return float(text) == value
@@ -111,15 +119,15 @@ class TargetCoding:
                 continue
             alike = (number for known, number in self._numbered.items() if _same(label, known))
             number = self._numbered[label] if label in self._numbered else next(alike, None)
-            if number is None and self.skips_unknown:
+            if number is not None:
+                codes[index] = number
+            elif self.skips_unknown:
                 counts["unknown labels"] += int(np.count_nonzero(indices == index))
-                continue
-            if number is None:
+            elif index in indices:  # a dictionary may have entries that no row uses
                 raise TrainingError(
                     f"Column {self.name!r} holds the label {label!r}, which training never saw. "
                     f"The labels are {listing(self.labels)}."
                 )
-            codes[index] = number
         return codes.take(indices, mode="wrap")
 
 

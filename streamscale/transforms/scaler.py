@@ -1,6 +1,6 @@
 """The scaler: training statistics, and the transforms that were fitted to them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamscale.core.display import Table, Tabular
 from streamscale.core.errors import InputError, UsageError
-from streamscale.options import FitOptions, WriteOptions
+from streamscale.options import FitOptions, WriteOptions, matches
 from streamscale.options.typecheck import conformed
 from streamscale.statistics.stored import summary_from_dict, summary_to_dict
 from streamscale.statistics.summary import Summary
@@ -110,10 +110,17 @@ class Scaler(Fitted, Tabular):
 
     @cached_property
     def input_types(self) -> dict[str, str]:
-        """The Arrow types in which CSV must give the columns that it encodes, and its text keys."""
+        """The Arrow types in which CSV must give its encoded columns, text keys and text labels."""
         keys = {key for t in self.transforms for key in t.inputs[1:]}
         texts = {n: kind for n, kind in self._left_types.items() if n in keys and kind == "string"}
+        texts |= dict.fromkeys(self.labels, "string")
         return texts | {t.name: kind for t in self.transforms if (kind := t.csv_type)}
+
+    def types_with(self, kept: Sequence[str]) -> dict[str, str]:
+        """`input_types`, and those of the other columns that match these names or globs."""
+        return {
+            n: kind for n, kind in self._left_types.items() if matches(n, kept)
+        } | self.input_types
 
     @property
     def summaries(self) -> Mapping[str, Summary]:

@@ -3,6 +3,7 @@
 import json
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -340,3 +341,64 @@ def test_a_short_table_keeps_the_commonest_levels_and_a_file_keeps_every_bit():
     odd[2:7] = -0.0, 5e-324, 1e21, -10, 0.1 + 0.2
     (model := replace(model, _content=odd.tobytes())).save("model.json")
     assert Model.load("model.json") == model
+
+
+def labelled(labels, rows=600):
+    rng = np.random.default_rng(0)
+    which = rng.integers(0, len(labels), rows)
+    return pd.DataFrame({"x": rng.normal(50 + 30 * which, 2), "y": np.array(labels)[which]})
+
+
+@pytest.mark.parametrize(
+    ("labels", "later"),
+    [
+        (["1.1", "1.10", "beta"], ["1.10"]),
+        (["1", "None", "3+"], ["1", "None"]),
+        (["1,000", "500", "lots"], ["1,000", "500"]),
+    ],
+)
+def test_text_labels_stay_text_in_a_later_csv(labels, later):
+    frame = labelled(labels)
+    train, test = frame[:400], frame[400:][frame[400:].y.isin(later)]
+    test.to_csv("test.csv", index=False)
+    options = {"target": "y", "loss": "logistic", "l2": 1e-4}
+    unlabelled = streamscale.fit(train[["x"]])
+    model = streamscale.train(train, scaler=unlabelled, validation="test.csv", **options)
+    assert model.record.validation[-1] < 0.5
+    outcome = streamscale.run(train, "out", test="test.csv", **options)
+    for found in (streamscale.evaluate("test.csv", model), outcome.metrics):
+        assert (found.rows, found.accuracy) == (len(test), 1)
+    assert pd.read_parquet("out/test").y.tolist() == test.y.tolist()
+
+
+@pytest.mark.parametrize(("labels", "kind"), [(["false", "true"], bool), (["0", "1"], float)])
+def test_text_labels_match_as_pandas_writes_their_values(labels, kind):
+    frame = labelled(labels)
+    model = streamscale.train(frame, target="y", loss="logistic", l2=1e-4)
+    frame.assign(y=(frame.y == labels[1]).astype(kind)).to_csv("later.csv", index=False)
+    assert streamscale.evaluate("later.csv", model).accuracy == 1
+
+
+def test_a_category_that_no_row_has_is_no_label():
+    frame = labelled(["no", "pending", "yes"]).astype({"y": "category"})
+    frame[frame.y != "pending"].to_parquet("some.parquet")
+    model = streamscale.train("some.parquet", target="y", loss="logistic", l2=1e-4)
+    assert model.labels == ("no", "yes")
+    assert streamscale.evaluate("some.parquet", model).accuracy == 1
+
+
+def test_the_validation_loss_is_a_mean_whatever_its_weights_add_up_to():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(50, 9, 900), "w": rng.integers(1, 5, 900)})
+    frame["y"] = frame.x + rng.normal(size=900)
+    held_out = frame[600:].assign(w=10 * frame.w)
+    model = streamscale.train(frame[:600], target="y", weight="w", validation=held_out)
+    loss = model.record.validation[model.record.kept_epoch - 1]
+    assert loss == pytest.approx(streamscale.evaluate(held_out, model).mse / 2)
+
+
+def test_a_kept_column_of_csv_has_the_type_of_the_fit():
+    Path("all.csv").write_text("x,sku\n1,1.50\n2,A1\n3,B2\n")
+    Path("some.csv").write_text("x,sku\n1,1.50\n")
+    [batch] = streamscale.batches("some.csv", streamscale.fit("all.csv"), keep="sku")
+    assert batch.kept["sku"].tolist() == ["1.50"]

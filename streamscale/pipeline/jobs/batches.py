@@ -116,8 +116,7 @@ def batches(
     refuse_as_features(loaded, target, descent.weight)
     require(target is not None or descent.weight is None, "--weight applies only with --target.")
     require(target is None or descent.weight != target, "--weight cannot name the target.")
-
-    types = loaded.input_types | {name: "string" for name in loaded.labels if name == target}
+    types = loaded.types_with(keep)
 
     def stream() -> Iterator[Any]:
         with Job([source], settings.reading, settings.running, may_fork=False) as job:

@@ -23,7 +23,10 @@ def evaluate(
     claim, loaded, source = Claim(already_scaled, raw), as_model(model), Source(data)
     with Job([source], settings.reading, settings.running, documents=[model], trains=True) as job:
         scaler = loaded.scaler
-        needs = model_needs(scaler.numeric_inputs, loaded.target, loaded.loss, scaler.input_types)
+        is_text = any(isinstance(label, str) for label in loaded.labels or ())
+        needs = model_needs(
+            scaler.numeric_inputs, loaded.target, loaded.loss, scaler.input_types, is_text
+        )
         snapshot = job.open(source, needs)
         scaled = is_scaled(scaler, evidence(job, snapshot, scaler), claim)
         metrics = measure_model(loaded, snapshot, scaled, job.executor, weight)

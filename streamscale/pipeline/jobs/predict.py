@@ -66,8 +66,7 @@ def predict(
     recipe = ("predict", digest(identity), patterns, claim, writing)
     reading, running, publishing = settings.reading, settings.running, settings.publishing
     with Job([source], reading, running, target, publishing, recipe, [model], trains=True) as job:
-        types = {n: kind for n, kind in loaded.scaler.left_types.items() if matches(n, patterns)}
-        types |= loaded.scaler.input_types
+        types = loaded.scaler.types_with(patterns)
         snapshot = job.open(source, Needs(loaded.scaler.numeric_inputs, types=types))
         filled = _write(job, snapshot, loaded, patterns, claim, writing.compression)
         job.finish()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from streamscale.core.arrays import is_text
 from streamscale.options import (
     ColumnSelection,
     DescentOptions,
@@ -98,7 +99,13 @@ def train(
     job = Job(sources, reading, running, to, publishing, recipe, inputs.documents, True)
     with blas_limit, job:
         snapshot, fitted = inputs.open(job, training)
-        needs = model_needs(fitted.numeric_inputs, target, training.loss, fitted.input_types)
+        needs = model_needs(
+            fitted.numeric_inputs,
+            target,
+            training.loss,
+            fitted.input_types,
+            is_text(snapshot.select([target])[0].type),
+        )
         held_out = [job.open(source, needs) for source in sources[1:]]
         refuse_mixed(job, [snapshot, *held_out], fitted, claim)
         snapshot = settled(job, snapshot, given, claim) if given else snapshot
