@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core import arrays
+from streamscale.core import arrays, kernels
 from streamscale.core.tuning import Tuning
 from streamscale.parquet.decode import decode
 from streamscale.parquet.groups import checked_group, numeric_chunk
@@ -44,7 +44,7 @@ def fold_gathered(
 
 
 def _divided(column: pa.Array, window: Window) -> list[np.ndarray]:
-    valid = arrays.validity(column) if column.null_count else None
+    valid = kernels.call("is_valid", column) if column.null_count else None
     return window.without_nulls(valid).divide(arrays.present(column))
 
 

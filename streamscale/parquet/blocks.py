@@ -1,7 +1,7 @@
 """Reads a flat column chunk as blocks of rows, with its dictionary indices left as indices."""
 
 from collections.abc import Iterator
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from streamscale.parquet import structs as s
 from streamscale.parquet.bitpacked import all_present, look_up
 from streamscale.parquet.numeric import DataPage, NumericChunk
 from streamscale.parquet.row_mask import RowMask
-from streamscale.parquet.unpacking import unpack_indices, unpack_validity
+from streamscale.parquet.unpacking import unpack_indices, unpack_levels
 
 _STRETCH_BYTES = 3 * MB
 
@@ -32,31 +32,31 @@ class Share(NamedTuple):
 class Block(NamedTuple):
     start: int
     rows: int
-    valid: np.ndarray | None  # None without nulls
+    valid: pa.BooleanArray | None  # None without nulls
     values: np.ndarray  # of the rows that are not null
     is_indexed: bool
 
     def shares(self, mask: RowMask | None) -> list[Share]:
         """Those of each side or, without a mask, one of all the rows."""
-        valid = self.valid
+        valid = None if self.valid is None else arrays.slots(self.valid).view(bool)
         if mask is None:
             return [Share(self.rows, valid, self.values, self.is_indexed)]
         window = mask.window(self.start, self.rows)
         levels = [None, None] if valid is None else window.divide(valid)
-        values = window.without_nulls(valid).divide(self.values)
+        values = window.without_nulls(self.valid).divide(self.values)
         return list(map(Share, map(len, window.positions), levels, values, [self.is_indexed] * 2))
 
 
-def present_in(pages: list[DataPage]) -> tuple[np.ndarray | None, list[int]]:
+def present_in(pages: list[DataPage]) -> tuple[pa.BooleanArray | None, list[int]]:
     """Which rows have a value, or None if plainly all do; and how many each page has."""
     counts = [page.rows for page in pages]
     if all(page.levels is None for page in pages):
         return None, counts
-    valid = unpack_validity(
+    valid = unpack_levels(
         tuple((all_present(p.rows) if p.levels is None else p.levels, p.rows) for p in pages)
     )
-    spans = pairwise(accumulate(counts, initial=0))
-    return valid, [int(np.count_nonzero(valid[start:stop])) for start, stop in spans]
+    starts = accumulate(counts, initial=0)
+    return valid, [valid.slice(*span).true_count for span in zip(starts, counts, strict=False)]
 
 
 class BlockReader:
@@ -120,8 +120,8 @@ class BlockReader:
             rows = count = min(self._step - (first + start) % self._step, total - start)
             present = None
             if valid is not None:
-                present = valid[start : start + rows]
-                count = int(np.count_nonzero(present))
+                present = valid.slice(start, rows)
+                count = present.true_count
             values = _joined(reader.take(count), count) if count else np.empty(0, np.uint32)
             yield Block(first + start, rows, present if count < rows else None, values, is_indexed)
             start += rows

@@ -30,9 +30,9 @@ def key_parts(at: OpenGroup, name: str, rows: int, tuning: Tuning) -> Iterator[p
     for block in reader:
         if not block.is_indexed:
             raise Unsupported
-        indices, valid = block.values.astype(np.uint32, copy=False), block.valid
-        if valid is not None:
-            indices = np.zeros(block.rows, np.uint32)
+        indices, valid = block.values.astype(np.uint32, copy=False), None
+        if block.valid is not None:
+            valid, indices = arrays.slots(block.valid).view(bool), np.zeros(block.rows, np.uint32)
             indices[valid] = block.values
         buffers = arrays.from_numpy(indices, valid).buffers()
         yield pa.DictionaryArray.from_buffers(kind, block.rows, buffers, entries)

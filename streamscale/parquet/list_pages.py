@@ -14,9 +14,14 @@ from streamscale.parquet.groups import OpenGroup
 from streamscale.parquet.leaves import schema_leaves
 from streamscale.parquet.numeric import NumberFormat, NumericChunk
 from streamscale.parquet.pages import Bytes, Page, Unsupported, levels_end, read_at, unpack
-from streamscale.parquet.unpacking import unpack_levels
+from streamscale.parquet.unpacking import unpack_indices
 
 _MOST_LEVELS = 1 << 21  # of one page, since they are all expanded at once
+
+
+def _levels(content: bytes, count: int, highest: int) -> np.ndarray:
+    page = bytes([highest.bit_length()]) + content
+    return np.concatenate([*unpack_indices([(page, count)], highest + 1)])
 
 
 @lru_cache(maxsize=32)  # most pages of a file have the same levels
@@ -24,9 +29,9 @@ def _are_full(
     repetitions: bytes, definitions: bytes, count: int, first: int, length: int, highest: int
 ) -> bool:
     """Whether nothing is null, and lists start at `first` and then every `length` items."""
-    starts = np.flatnonzero(unpack_levels([(repetitions, count)], 1) == 0)
+    starts = np.flatnonzero(_levels(repetitions, count, 1) == 0)
     is_regular = np.array_equal(starts, np.arange(first, count, length))
-    return is_regular and unpack_levels([(definitions, count)], highest).min() == highest
+    return is_regular and _levels(definitions, count, highest).min() == highest
 
 
 class _Items(NumericChunk):

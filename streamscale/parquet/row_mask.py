@@ -26,7 +26,7 @@ class Window:
 
     def __init__(self, is_test: np.ndarray) -> None:
         self.is_test = is_test
-        self._last: tuple[np.ndarray, Window] | None = None
+        self._last: tuple[pa.BooleanArray, Window] | None = None
 
     @cached_property
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -35,15 +35,16 @@ class Window:
     def divide(self, values: Any) -> list[Any]:
         return [taken(values, positions) for positions in self.positions]
 
-    def without_nulls(self, valid: np.ndarray | None) -> "Window":
+    def without_nulls(self, valid: pa.BooleanArray | None) -> "Window":
         """The window of the values. The last is kept: neighbouring columns often share nulls."""
         if valid is None:
             return self
-        if self._last is None or not np.array_equal(self._last[0], valid):
-            if 40 * np.count_nonzero(valid) > 39 * len(valid):
-                is_test = self.is_test[valid]
+        if self._last is None or not self._last[0].equals(valid):
+            is_valid = arrays.slots(valid).view(bool)
+            if 40 * valid.false_count < len(valid):
+                is_test = self.is_test[is_valid]
             else:  # a boolean index would mispredict too many branches
-                is_test = taken(self.is_test, np.flatnonzero(valid))
+                is_test = taken(self.is_test, np.flatnonzero(is_valid))
             self._last = valid, Window(is_test)
         return self._last[1]
 

@@ -67,7 +67,7 @@ def _blocks(at: OpenGroup, name: str, tuning: Tuning) -> Iterator[tuple[pa.Array
         column, start = batch.column(0)[max(given - start, 0) :], start + len(batch)
         if rows := len(column := column.cast(pa.string())):
             values = column.drop_null() if column.null_count < rows else np.empty(0, np.uint8)
-            yield None, Block(start - rows, rows, arrays.validity(column), values, False)
+            yield None, Block(start - rows, rows, column.is_valid(), values, False)
 
 
 def _indexed(held: list[tuple[pa.Array | None, Block]]) -> tuple[pa.Array, list[Block]]:

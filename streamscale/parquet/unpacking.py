@@ -1,6 +1,6 @@
 """Decodes bare streams of indices, levels and byte strings, with pyarrow unless runs are long."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 import numpy as np
@@ -63,22 +63,18 @@ def unpack_indices(pages: IndexPages, entries: int) -> Iterator[np.ndarray]:
         yield from decode_indices(rest, entries)
 
 
-def unpack_levels(pages: Sequence[tuple[bytes, int]], highest: int) -> np.ndarray:
-    """Each page's levels, given with how many they are. They are stored as indices are."""
-    width = bytes([highest.bit_length()])
-    parts = unpack_indices([(width + levels, count) for levels, count in pages], highest + 1)
-    levels = arrays.allocate(sum(count for _, count in pages), np.dtype(np.uint8))
-    return np.concatenate([levels[:0], *parts], out=levels)
-
-
 @lru_cache(maxsize=2)  # neighbouring columns often share their nulls
-def unpack_validity(pages: tuple[tuple[bytes, int], ...]) -> np.ndarray:
+def unpack_levels(pages: tuple[tuple[bytes, int], ...]) -> pa.BooleanArray:
     """Which rows of a flat column have a value, given each page's definition levels and rows."""
-    return unpack_levels(pages, 1).view(bool)
+    parts: list[Bytes] = []
+    for levels, rows in pages:
+        length = len(levels).to_bytes(4, "little")
+        parts += (page_header(rows, len(levels) + 4, s.RLE), length, levels)
+    return pa.concat_arrays([*decode_pages(s.BOOLEAN, parts, sum(rows for _, rows in pages))])
 
 
 def count_present(levels: Bytes, rows: int) -> int:
-    return int(np.count_nonzero(unpack_validity(((bytes(levels), rows),)))) if rows else 0
+    return unpack_levels(((bytes(levels), rows),)).true_count if rows else 0
 
 
 def unpack_strings(content: Bytes, count: int) -> pa.BinaryArray:

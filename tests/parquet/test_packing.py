@@ -40,7 +40,7 @@ def test_levels_come_back(run):
     valid = drawn(np.random.default_rng(run), 2, run).astype(bool)
     page = b"".join(packed_levels(valid, len(valid)))
     assert int.from_bytes(page[:4], "little") == len(page) - 4
-    assert unpacking.unpack_validity(((page[4:], len(valid)),)).tolist() == valid.tolist()
+    assert unpacking.unpack_levels(((page[4:], len(valid)),)).to_pylist() == valid.tolist()
 
 
 @pytest.mark.parametrize("is_bare", [True, False])
