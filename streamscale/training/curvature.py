@@ -109,7 +109,8 @@ def measure_curvature(
     """
     is_softmax = weights is not None and weights.ndim == 2
     diagonals = each = np.empty(0)
-    if weights is None and (batch.weight is not None or batch.layout.size > batch.layout.dense):
+    is_even = weights is None and batch.weight is None
+    if weights is None and not (is_even and batch.layout.size == batch.layout.dense):
         weights = np.ones_like(batch.target)
     if weights is not None and batch.layout.is_coupled and is_softmax:
         block = _softmax_root(batch, weights) if as_root else _softmax_products(batch, weights)
@@ -117,7 +118,7 @@ def measure_curvature(
     if weights is not None and not batch.layout.is_coupled:
         each = batch.weighted(weights * (1 - weights) if is_softmax else weights[None])
         diagonals = batch.dense_sums(each).astype(np.float64)
-        weights, batch = each.mean(axis=0), batch._replace(codes=[])
+        weights, batch = None if is_even else each.mean(axis=0), batch._replace(codes=[])
     elif weights is not None:
         weights = batch.weighted(weights)
     block = (_root if as_root else _products)(batch, weights)

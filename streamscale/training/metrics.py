@@ -153,7 +153,9 @@ def _auc(negatives: Sketch, positives: Sketch) -> float | None:
     if not (negatives.rows and positives.rows):
         return None
     below, through = negatives.bounds_at(positives.values)
-    return float(positives.masses() @ (below + through)) / (2.0 * negatives.rows * positives.rows)
+    # BLAS would round by its number of threads, and wake them.
+    wins = np.multiply(positives.masses(), below + through, dtype=np.float64).sum()
+    return float(wins) / (2.0 * negatives.rows * positives.rows)
 
 
 def measure_model(

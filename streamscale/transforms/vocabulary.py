@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays, kernels
 from streamscale.core.rewrites import Computed, Rewrite, dropped
-from streamscale.core.text_index import TextIndex
+from streamscale.core.text_index import TextIndex, are_distinct
 from streamscale.options import FitOptions
 from streamscale.sources.respelling import Respelling
 from streamscale.statistics.description import LevelSummary
@@ -232,9 +232,10 @@ class Vocabulary(Encoder):
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], summaries: Mapping[str, Summary]) -> Self:
-        if not isinstance(texts := stored["levels"], list) or len(set(texts)) < len(texts):
+        texts = stored["levels"]
+        if not (isinstance(texts, list) and are_distinct(levels := from_texts(texts))):
             raise ValueError(f"the levels of {stored['name']!r} are no list of distinct texts")
-        return super().from_dict({**stored, "levels": from_texts(texts)}, summaries)
+        return super().from_dict({**stored, "levels": levels}, summaries)
 
     def is_consistent(self) -> bool:
         has_names = len(self.names) == len(self.named(str).names)
