@@ -13,7 +13,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streamscale.api.scaling import fit
-from streamscale.core.arrays import is_numeric
 from streamscale.core.errors import StreamscaleWarning
 from streamscale.options import FitOptions
 from streamscale.options.methods import METHODS
@@ -36,7 +35,7 @@ def _takes_text(scaler: Scaler) -> bool:
 def _fits_floats(column: pa.ChunkedArray) -> bool:
     if pa.types.is_integer(column.type):
         return all(abs(end or 0) <= 2**53 for end in pc.min_max(column).as_py().values())
-    return is_numeric(column.type) or column.type == pa.bool_()
+    return pa.types.is_floating(column.type) or column.type == pa.bool_()
 
 
 def _mixed_table(data: Any, names: list[str]) -> pa.Table:

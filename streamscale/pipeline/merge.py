@@ -10,10 +10,12 @@ from streamscale.core.errors import InputError, listing
 from streamscale.engine.scan import merge_in_tree
 from streamscale.options import flag
 from streamscale.pipeline.encoding import with_names
+from streamscale.sources.groups import two_spellings
 from streamscale.statistics.quantiles import MERGE_ERROR, Sketch
 from streamscale.statistics.summary import Summary
 from streamscale.statistics.survey import Summarizer
 from streamscale.transforms.base import FitData, Transform
+from streamscale.transforms.grouped import Grouped
 from streamscale.transforms.scaler import NO_VALUE, Scaler
 
 
@@ -63,12 +65,27 @@ def _check_encoded_alike(scalers: Sequence[Scaler], names: Sequence[str]) -> Non
             )
 
 
+def _check_keys_alike(scalers: Sequence[Scaler]) -> None:
+    """Groups merge by their spelling, which a reader that gave a key a type has changed."""
+    fits = [(s, t.groups) for s in scalers for t in s.transforms if isinstance(t, Grouped)]
+    for place, key in enumerate(fits[0][1].keys if fits else ()):
+        texts = dict.fromkeys(groups for s, groups in fits if key in s.input_types)
+        typed = dict.fromkeys(groups for s, groups in fits if key not in s.input_types)
+        if texts and typed and (both := two_spellings(place, [*texts], [*typed])):
+            first, second = (text.decode(errors="replace") for text in both)
+            raise InputError(
+                f"One fit has the text {first!r} in {key!r}, and another the value {second}, which "
+                "may be the same group. Fit all the data at once."
+            )
+
+
 def combine(scalers: Sequence[Scaler], names: Sequence[str]) -> Scaler:
     """The scaler that one fit on all their data would give. `names` are for messages."""
     first, rows = scalers[0], sum(scaler.rows for scaler in scalers)
     for other, name in zip(scalers[1:], names[1:], strict=True):
         _check_alike(first, other, f"{names[0]} and {name}")
     _check_encoded_alike(scalers, names)
+    _check_keys_alike(scalers)
     units: dict[str, str] = {}
     for scaler, name in zip(scalers, names, strict=True):
         scaler.check_units(units, "another scaler", name)

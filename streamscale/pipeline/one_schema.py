@@ -87,7 +87,11 @@ def _with_nulls(snapshot: Snapshot, fields: list[pa.Field]) -> Snapshot:
 
 def with_absent_keys(model: pa.Schema, snapshot: Snapshot, scaler: Scaler) -> Snapshot:
     """In JSON Lines, a key that none of tonight's lines has is null, as one that some lack is."""
-    known = {*snapshot.fields, *(name for t in scaler.writers for name in t.outputs)}
+    known = {
+        *snapshot.fields,
+        *scaler.inputs,
+        *(name for t in scaler.writers for name in t.outputs),
+    }
     absent = [field for field in model if field.name not in known and field.nullable]
     return _with_nulls(snapshot, absent) if absent else snapshot
 

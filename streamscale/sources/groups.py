@@ -108,16 +108,16 @@ def _key_of(labels: pa.Array, key: int) -> pa.Array:
     return kernels.replace_regex(labels, rf"^(?:[^\t]*\t){{{key}}}([^\t]*)(?s:.*)", r"\1")
 
 
-def two_spellings(fits: Sequence["Groups"]) -> tuple[bytes, bytes] | None:
-    """A key of one fit, such as True, and one that it lacks but would take for that."""
-    for key in range(len(fits[0].keys)):
-        each = [kernels.call("unique", _key_of(groups.labels, key)) for groups in fits]
-        every = kernels.call("unique", pa.concat_arrays(each))
-        for texts in each:
-            taken = Respelling(partial(pa.concat_arrays, [texts]))(every)
-            if len(rows := np.flatnonzero(arrays.slots(kernels.call("not_equal", taken, every)))):
-                return taken[rows[0]].as_py(), every[rows[0]].as_py()
-    return None
+def two_spellings(key: int, texts: Sequence["Groups"], typed: Sequence["Groups"]) -> list[bytes]:
+    """A value of a key that some fits had as text, such as True, and how the others spell it."""
+
+    def values(fits: Sequence[Groups]) -> pa.Array:
+        labels = kernels.call("unique", pa.concat_arrays([groups.labels for groups in fits]))
+        return _key_of(labels, key)
+
+    meant = Respelling(partial(values, texts)).of_typed(given := values(typed))
+    rows = np.flatnonzero(arrays.slots(kernels.call("not_equal", meant, given)))
+    return [side[row].as_py() for row in rows[:1] for side in (meant, given)]
 
 
 def _find(index: TextIndex, others: int, labels: pa.Array) -> np.ndarray:

@@ -11,9 +11,8 @@ from streamscale.core import arrays, kernels
 from streamscale.core.text_index import TextIndex
 from streamscale.sources.identity import spelled
 
-_TYPED = r"^(?:[-+]?\d|(?i:true|false)$)"
-# Text that may be a number, boolean or time, and whose `_meaning` is spelled in another way.
-_ODD = r"^(?:\+|-?0\d|(?i:true|false)$|\d{4}-\d\d-\d\d[T ]|\d\d:|-?\d+\.(?:\d*0|\d{8,})?$)"
+# Text that may be a number, boolean or time in another spelling than ours, and how it changes.
+_INFERABLE = r"^(?:\+|-?0\d|(?i:true|false)$|\d{4}-\d\d-\d\d[T ]|\d\d:|-?\d+\.(?:\d*0)?$)"
 _INFERRED = (
     (r"^(?:\+|(-))?0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?$", r"\1\2\3"),
     (r"^(\d{4}-\d\d-\d\d)[T ]00:00:00(?:\.0+)?Z?$", r"\1"),
@@ -22,6 +21,8 @@ _INFERRED = (
     ("^(?i)true$", "true"),
     ("^(?i)false$", "false"),
 )
+_BIT = "^(?:true|false|0|1)$"
+_BITS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 _WITH_OFFSET = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,6}0*)?[-+]\d\d(?::?\d\d)?$"
 
 
@@ -53,15 +54,23 @@ def as_inferred(texts: pa.Array) -> pa.Array:
     return texts
 
 
-def _meaning(texts: pa.Array) -> pa.Array:
-    """One spelling across types too: true is 1 in an array, and a float32 is written short."""
-    texts = as_inferred(texts)
-    if len(long := _matching(texts, r"^-?\d{1,8}\.\d{8,}$")):
-        numbers = arrays.slots(long.view(pa.string()).cast(pa.float64()))
-        rows = np.flatnonzero(numbers.astype(np.float32) == numbers)
-        short = arrays.from_numpy(numbers[rows].astype(np.float32)).cast(pa.string())
-        texts = _replaced(texts, kernels.take(long, rows), spelled(short.cast(pa.float64())))
-    return kernels.replace_regex(kernels.replace_regex(texts, "^true$", "1"), "^false$", "0")
+def _short_floats(levels: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """How CSV writes the levels that are float32, and those levels."""
+    long = kernels.call("unique", _matching(levels, r"^-?\d{1,8}\.\d{8,}$"))
+    numbers = arrays.slots(long.view(pa.string()).cast(pa.float64())) if len(long) else np.zeros(0)
+    if not len(rows := np.flatnonzero(numbers.astype(np.float32) == numbers)):
+        return long[:0], long[:0]
+    short = arrays.from_numpy(numbers[rows].astype(np.float32)).cast(pa.string())
+    return spelled(short.cast(pa.float64())), kernels.take(long, rows)
+
+
+def _as_bits(spellings: pa.Array, levels: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """True is 1 in an array. Given each spelling's level: the further spellings, and theirs."""
+    rows = kernels.matching_rows(spellings, _BIT)
+    known = {spellings[row].as_py().decode(): levels[row].as_py().decode() for row in rows}
+    found = {_BITS[one]: level for one, level in known.items() if _BITS[one] not in known}
+    more, theirs = (arrays.from_strings([*part]) for part in (found, found.values()))
+    return more.view(pa.binary()), theirs.view(pa.binary())
 
 
 class Respelling:
@@ -80,19 +89,28 @@ class Respelling:
     @cached_property
     def _aliases(self) -> tuple[pa.Array, pa.Array]:
         """Spellings that are no level, and the one level that each stands for."""
-        odd = kernels.call("unique", _matching(self._levels(), _ODD))
-        plain = _meaning(odd)
+        levels = self._levels()
+        odd = kernels.call("unique", _matching(levels, _INFERABLE))
+        short, long = _short_floats(levels)
+        plain, odd = pa.concat_arrays([as_inferred(odd), short]), pa.concat_arrays([odd, long])
         places = arrays.slots(kernels.call("dictionary_encode", plain).indices)
         kept = np.flatnonzero((np.bincount(places)[places] == 1) & ~self._are_levels(plain))
-        return kernels.take(plain, kept), kernels.take(odd, kept)
+        plain, odd = kernels.take(plain, kept), kernels.take(odd, kept)
+        bits = kernels.call("unique", _matching(levels, _BIT))
+        more, theirs = _as_bits(pa.concat_arrays([plain, bits]), pa.concat_arrays([odd, bits]))
+        return pa.concat_arrays([plain, more]), pa.concat_arrays([odd, theirs])
+
+    def of_typed(self, spellings: pa.Array) -> pa.Array:
+        """The levels for what `spelled` gave of numbers, booleans or times."""
+        return _replaced(spellings, *self._aliases)
+
+    def of_text(self, texts: pa.Array) -> pa.Array:
+        """The levels for text, where they may have come from values with a type."""
+        odd = _matching(texts, _INFERABLE)
+        if not len(odd := kernels.take(odd, np.flatnonzero(~self._are_levels(odd)))):
+            return texts
+        kept = np.flatnonzero(self._are_levels(plain := as_inferred(odd)))
+        return _replaced(texts, kernels.take(odd, kept), kernels.take(plain, kept))
 
     def __call__(self, values: pa.Array) -> pa.Array:
-        """The values as `spelled`, but with the level for each that means one."""
-        if not len(typed := _matching(texts := spelled(values), _TYPED)):
-            return texts
-        odd = _matching(typed, _ODD)
-        if len(odd := kernels.take(odd, np.flatnonzero(~self._are_levels(odd)))):
-            meant = _replaced(_meaning(odd), *self._aliases)
-            kept = np.flatnonzero(self._are_levels(meant))
-            texts = _replaced(texts, kernels.take(odd, kept), kernels.take(meant, kept))
-        return _replaced(texts, *self._aliases)
+        return (self.of_text if arrays.is_text(values.type) else self.of_typed)(spelled(values))

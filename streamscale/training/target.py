@@ -1,7 +1,6 @@
 """The target column as numbers: standardized, or the number of each label. Also row weights."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from streamscale.core.errors import TrainingError, UsageError, listing
 from streamscale.core.spans import Span
 from streamscale.executors.base import Executor
 from streamscale.options import DescentOptions
+from streamscale.sources.csv.spelling import MISSING
 from streamscale.sources.snapshot import Piece, Snapshot
 from streamscale.statistics.quantiles import Sketch
 from streamscale.statistics.survey import survey
@@ -31,21 +31,20 @@ def _is_missing(label: object) -> bool:
     return label is None or (isinstance(label, float) and not math.isfinite(label))
 
 
-def _plain(label: str) -> str:
-    """Without what writers of CSV add: padding, a boolean's capitals, or pandas' 7.0 for 7."""
-    label = label.strip()
-    is_boolean = label.lower() in ("true", "false")
-    return label.lower() if is_boolean else re.sub(r"^(-?\d+)\.0$", r"\1", label)
+def _value(label: object) -> object:
+    """What a label stands for, though a CSV or a command line spelled it as text, or padded."""
+    if not isinstance(label, str):
+        return label
+    for read in (int, float):
+        with suppress(ValueError):
+            return read(label)
+    return {"true": 1, "false": 0}.get(label.strip().lower(), label.strip())
 
 
-def _same(one: Any, other: Any) -> bool:
-    """Whether two labels are one, though a CSV or a command line spelled it as text, or padded."""
-    if isinstance(one, str) == isinstance(other, str):
-        return bool(_plain(one) == _plain(other) if isinstance(one, str) else one == other)
-    text, value = (one, other) if isinstance(one, str) else (other, one)
-    with suppress(ValueError):
-        return float(text) == value
-    return {"true": 1, "false": 0}.get(text.strip().lower()) == value
+def _places(label: object, labels: Sequence[Label]) -> list[int]:
+    """Of the labels that it may be: one that is spelled as it is, or else all of its value."""
+    spelled = [place for place, known in enumerate(labels) if str(known) == str(label)]
+    return spelled or [p for p, known in enumerate(labels) if _value(known) == _value(label)]
 
 
 def _distinct(column: pa.Array) -> tuple[list[Any], np.ndarray]:
@@ -117,10 +116,12 @@ class TargetCoding:
         for index, label in enumerate(found):
             if _is_missing(label):
                 continue
-            alike = (number for known, number in self._numbered.items() if _same(label, known))
-            number = self._numbered[label] if label in self._numbered else next(alike, None)
-            if number is not None:
-                codes[index] = number
+            known = self._numbered.get(label)
+            places = _places(label, self.labels) if known is None else [known]
+            if len(places) == 1:
+                codes[index] = places[0]
+            elif str(label).strip().lower() in MISSING:  # in CSV that is read as text
+                continue
             elif self.skips_unknown:
                 counts["unknown labels"] += int(np.count_nonzero(indices == index))
             elif index in indices:  # a dictionary may have entries that no row uses
@@ -200,12 +201,12 @@ def label_coding(name: str, labels: list[Any], options: DescentOptions) -> Targe
             f"{'more' if len(labels) > MOST_LABELS else listing(labels) or 'none'}."
         )
     if options.positive is not None:
-        if len(labels) > 2 or not any(_same(label, options.positive) for label in labels):
+        if len(labels) > 2 or len(places := _places(options.positive, labels)) != 1:
             raise TrainingError(
                 f"--positive {options.positive!r} must be one of two labels, but {name!r} holds "
                 f"{listing(labels)}."
             )
-        labels.sort(key=lambda one: (_same(one, options.positive), one == options.positive))
+        labels.append(labels.pop(places[0]))
     return TargetCoding(name, tuple(labels))
 
 

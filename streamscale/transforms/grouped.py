@@ -17,7 +17,7 @@ from streamscale.core.errors import InputError
 from streamscale.core.rewrites import Keyed, Rewrite
 from streamscale.options import FitOptions
 from streamscale.options.methods import BY_GROUP
-from streamscale.sources.groups import Groups, ascending, two_spellings, united
+from streamscale.sources.groups import Groups, ascending, united
 from streamscale.sources.selection import check_key
 from streamscale.statistics.group_outliers import outlying
 from streamscale.statistics.group_survey import check_size
@@ -176,12 +176,6 @@ class Grouped(Transform):
             raise self.refusal("its groups' quantiles do not merge. Fit all the data at once")
         if any(t.groups.keys != self.groups.keys for t in others):
             raise self.refusal("the fits have different --by columns. Fit them alike")
-        if both := two_spellings([t.groups for t in parts]):
-            first, second = (repr(text.decode(errors="replace")) for text in both)
-            raise self.refusal(
-                f"one fit has the group {first} and another {second}, which may be the same. Fit "
-                "all the data at once"
-            )
         raw_type = np.result_type(*(t.overall.raw_type for t in parts)).name
         data = data._replace(raw_types={self.name: raw_type})
         overall = self.overall.merged([t.overall for t in others], data)

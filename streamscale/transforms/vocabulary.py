@@ -127,7 +127,7 @@ class Vocabulary(Encoder):
                 "once, or keep every level with --max-categories and without --min-count"
             )
         texts = [t.levels for t in (self, *others) if t.raw_type == "string"]
-        respelled = Respelling(lambda: pa.concat_arrays([from_texts([]), *texts]))
+        respelled = Respelling(lambda: pa.concat_arrays([from_texts([]), *texts])).of_typed
 
         def tally_of(t: Self) -> LevelTally:
             levels = t.levels if t.raw_type == "string" else respelled(t.levels)

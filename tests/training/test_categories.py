@@ -371,12 +371,24 @@ def test_text_labels_stay_text_in_a_later_csv(labels, later):
     assert pd.read_parquet("out/test").y.tolist() == test.y.tolist()
 
 
-@pytest.mark.parametrize(("labels", "kind"), [(["false", "true"], bool), (["0", "1"], float)])
+@pytest.mark.parametrize(
+    ("labels", "kind"),
+    [(["false", "true"], bool), (["0", "1"], float), (["00", "01"], int), (["0", "1"], bool)],
+)
 def test_text_labels_match_as_pandas_writes_their_values(labels, kind):
     frame = labelled(labels)
     model = streamscale.train(frame, target="y", loss="logistic", l2=1e-4)
     frame.assign(y=(frame.y == labels[1]).astype(kind)).to_csv("later.csv", index=False)
-    assert streamscale.evaluate("later.csv", model).accuracy == 1
+    with open("later.csv", "a") as file:
+        file.write("50,NA\n")
+    found = streamscale.evaluate("later.csv", model)
+    assert (found.accuracy, found.skipped) == (1, 1)
+
+
+def test_a_number_takes_the_label_that_is_spelled_as_it_is():
+    frame = labelled(["01", "1"])
+    model = streamscale.train(frame, target="y", loss="logistic", l2=1e-4)
+    assert streamscale.evaluate(frame[frame.y == "1"].astype({"y": int}), model).accuracy == 1
 
 
 def test_a_category_that_no_row_has_is_no_label():

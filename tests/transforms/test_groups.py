@@ -337,10 +337,10 @@ def test_a_merge_refuses_groups_that_only_one_fit_gave_a_type():
     Path("typed.csv").write_text("g,x\nTrue,1\nTrue,2\nFalse,3\nFalse,5\n")
     Path("text.csv").write_text("g,x\nTrue,10\nTrue,20\nmaybe,3\nmaybe,5\n")
     fits = [streamscale.fit(name, by="g") for name in ("typed.csv", "text.csv")]
-    with pytest.raises(StreamscaleError, match="group 'true' and another 'True'"):
+    with pytest.raises(StreamscaleError, match="text 'True' in 'g', and another the value true"):
         streamscale.merge(*fits)
     both = pa.table({"g": ["01", "1"] * 2, "x": [1.0, 2, 3, 5]})
-    other = both.set_column(1, "x", pa.array([7.0, 9, 8, 4]))
+    other = pa.table({"g": ["01"] * 2, "x": [7.0, 8]})
     merged = streamscale.merge(streamscale.fit(both, by="g"), streamscale.fit(other, by="g"))
     assert merged.transform({"g": "01", "x": 4.75})["x"] == pytest.approx(0)
 
@@ -386,6 +386,14 @@ def test_the_inverse_counts_unseen_groups_and_an_array_keeps_its_keys():
         streamscale.transform("scaled.csv", scaler, "back", inverse=True)
     with pytest.raises(StreamscaleError, match="float32 cannot hold the key 'k'"):
         scaler.transform(frame.to_numpy(), dtype="float32")
+
+
+def test_texts_that_spell_one_number_are_two_groups():
+    scaler = streamscale.fit(pa.table({"k": ["3.10", "3.10", "007", "007"], "x": READINGS}), by="k")
+    others = scaler.transform(pa.table({"k": ["3.1", "07", "new"], "x": [2.0] * 3}))
+    assert len(set(others["x"].to_pylist())) == 1
+    mixed = streamscale.fit(pa.table({"k": ["False", "False", "0", "0"], "x": READINGS}), by="k")
+    assert mixed.transform({"k": False, "x": 2.0})["x"] == 0
 
 
 def test_intervals_are_refused_as_keys():
