@@ -12,6 +12,7 @@ import pyarrow as pa
 from streamscale.core.arrays import ValueMap
 from streamscale.core.rewrites import Recoded
 from streamscale.core.tuning import DEFAULT_TUNING, Tuning
+from streamscale.parquet import structs as s
 from streamscale.parquet.assemble import Assembler
 from streamscale.parquet.bounds import keep_legacy_bounds
 from streamscale.parquet.chunks import copy_chunk, map_chunk
@@ -65,12 +66,15 @@ class Rewriter:
         self, out: Assembler, at: OpenGroup, leaf: int, mapping: ValueMap | None
     ) -> Any:
         source, footer, _, group = at
-        meta, read, start = group.chunks[leaf].meta, partial(read_at, source), out.position
+        read, start = partial(read_at, source), out.position
+        # A copy gets the output's offsets, since a later column may be made from this chunk.
+        meta = s.make(s.ChunkMeta, **vars(group.chunks[leaf].meta))
+        written = s.make(s.Chunk, meta=meta)
         if mapping is None:
             # A codec that we cannot undo stays as it is.
             codec = self._codec_for(meta) if meta.codec in CODEC_NAMES else meta.codec
             copy_chunk(out, read, footer.span(meta), meta, codec)
-            return group.chunks[leaf]
+            return written
         codec = self._codec_for(meta)
         try:
             map_chunk(out, numeric_chunk(read, footer, group, leaf), meta, mapping, codec)
@@ -79,7 +83,7 @@ class Rewriter:
 
             out.rewind(start)
             GroupSplitter([out], at, None, self._tuning).map_decoded(leaf, [meta], codec, mapping)
-        return group.chunks[leaf]
+        return written
 
     def _write_group(
         self,

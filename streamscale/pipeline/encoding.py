@@ -13,8 +13,7 @@ from streamscale.core.errors import UsageError, listing, suggestion, warn
 from streamscale.executors.base import Executor
 from streamscale.options import ColumnSelection, FitOptions, matches
 from streamscale.sources.annotations import EXTENSION
-from streamscale.sources.frames import pandas_extras
-from streamscale.sources.selection import UNNAMED
+from streamscale.sources.selection import indexes_and_categories, is_index_name
 from streamscale.sources.snapshot import Snapshot
 from streamscale.transforms.base import Transform
 from streamscale.transforms.registry import transform_class
@@ -45,11 +44,11 @@ def import_encoders(options: FitOptions) -> None:
 
 def categorical_columns(snapshot: Snapshot) -> list[str]:
     """Text, dictionaries, pandas categories and partition keys, but no index."""
-    extras, pandas = pandas_extras(snapshot.schema), snapshot.schema.pandas_metadata or {}
+    extras, pandas = indexes_and_categories(snapshot), snapshot.schema.pandas_metadata or {}
     index = pandas.get("index_columns", ())
 
     def is_categorical(field: pa.Field) -> bool:
-        if field.name in index or field.name.startswith(UNNAMED):
+        if field.name in index or is_index_name(field.name):
             return False
         if EXTENSION in (field.metadata or ()) or not is_flat(field.type):
             return False

@@ -13,6 +13,7 @@ from streamscale.core.lists import KINDS, list_kind
 from streamscale.core.nested import with_leaves, without_views
 from streamscale.parquet.metadata import undescribed
 from streamscale.publish.units import REBUILD
+from streamscale.sources.empty_columns import is_empty
 from streamscale.sources.schemas import ROW_NUMBERS, unify, wider
 from streamscale.sources.snapshot import Piece, Snapshot
 from streamscale.storage import Location
@@ -122,7 +123,8 @@ def in_schema_of(
             return column
         column = column.with_nullable(column.nullable or old.nullable)
         if column.name not in scaler.scaled:
-            return column.with_type(old.type) if _may_hold(old.type, column.type) else column
+            fits = _may_hold(old.type, column.type) or is_empty(snapshot.pieces, column.name)
+            return column.with_type(old.type) if fits else column
         if column.name in scaler.scaled_numbers or scaler.scaled[column.name].takes_lists:
             return column.with_type(_before_scaling(old.type, column.type))
         return column

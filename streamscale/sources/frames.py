@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
+from streamscale.core.distinct import is_flat
 from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.core.nested import without_views
 from streamscale.core.tuning import DEFAULT_TUNING, current_tuning
@@ -220,6 +221,15 @@ def _unstorable(name: str, kind: object) -> SchemaError:
     )
 
 
+def unusable_content(kind: pa.DataType) -> str | None:
+    """What a frame's column holds, if that bars it from any job that reads it."""
+    if kind == _FOREIGN:
+        return "values without an Arrow type"
+    if pa.types.is_dictionary(kind) and not is_flat(kind):  # as from pandas.cut
+        return "categories that are not single values"
+    return None
+
+
 def _storable_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = list(map(_storable, batch.schema.names, batch.columns))
     fields = [f.with_type(column.type) for f, column in zip(batch.schema, columns, strict=True)]
@@ -235,7 +245,7 @@ def _storable(name: str, column: pa.Array) -> pa.Array:
         names = list(layout.names or ())
         fields = [arrays.from_numpy(parts[part]) for part in names]
         return pa.StructArray.from_arrays(fields, names, mask=column.is_null())
-    if pa.types.is_union(kind) or "month_day_nano_interval" in str(kind):
+    if pa.types.is_union(kind) or unusable_content(kind) or "month_day_nano_interval" in str(kind):
         raise _unstorable(name, kind)
     return column
 
@@ -267,8 +277,8 @@ class TablePiece(Piece):
         self, schema: pa.Schema, approximate: Container[str] = (), batch_rows: int | None = None
     ) -> Iterator[pa.RecordBatch]:
         for field in schema:
-            if field.type == _FOREIGN:
-                raise _unstorable(field.name, "values without an Arrow type")
+            if content := unusable_content(field.type):
+                raise _unstorable(field.name, content)
         step = batch_rows or DEFAULT_TUNING.batch_rows(len(schema))
         for batch in self.table.select(schema.names).to_reader(step):
             if batch.num_rows:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from streamscale.options import ColumnSelection, matches
-from streamscale.sources.selection import UNNAMED, is_identifier
+from streamscale.sources.selection import is_identifier, is_index_name
 
 # required: must be numbers. expected: numbers unless it is plainly text. free: text if in doubt.
 Role = Literal["required", "expected", "free"]
@@ -25,6 +25,7 @@ class Needs:
     target: str | None = None  # a column that may hold numbers or class labels
     classes: str | None = None  # the same, where it is known to hold labels
     encoded: tuple[str, ...] = ()  # the patterns of --encode, whose columns may hold anything
+    kept: tuple[str, ...] = ()  # the patterns of --keep
 
     def role(self, name: str) -> Role:
         chosen = self.wanted_columns or ColumnSelection()
@@ -37,7 +38,7 @@ class Needs:
             return "free"
         if chosen.columns:
             return "expected" if matches(name, chosen.columns) else "free"
-        return "free" if is_identifier(name) or name.startswith(UNNAMED) else "expected"
+        return "free" if is_identifier(name) or is_index_name(name) else "expected"
 
     def may_be_amount(self, name: str) -> bool:
         """Whether $5 is 5 in a free column. One that is only passed through keeps its signs."""

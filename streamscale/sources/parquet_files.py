@@ -1,7 +1,7 @@
 """Parquet files as a snapshot: footers are read on the workers, and cut into pieces."""
 
 import os
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial, reduce
@@ -25,6 +25,7 @@ from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import codec_name, read_at
 from streamscale.parquet.sizes import large_pages
 from streamscale.parquet.structs import INT96, blaming
+from streamscale.sources.empty_columns import telling_schemas
 from streamscale.sources.listing import changed
 from streamscale.sources.mark import Mark, mark_of, opened_footer, unmarked
 from streamscale.sources.schemas import check_names, conform, key_fields, keys_of, unify
@@ -290,14 +291,20 @@ def common_mark(shapes: list[Shape]) -> Mark:
 
 
 def parquet_snapshot(
-    name: str, files: list[ParquetFile], executor: Executor, is_parquet: bool
+    name: str,
+    files: list[ParquetFile],
+    executor: Executor,
+    is_parquet: bool,
+    numbers: Collection[str] = (),
 ) -> Snapshot:
+    """`numbers` are the columns that the job needs as numbers or booleans."""
     found = read_footers(name, files, executor)
     if not (shapes := list(found.shapes.values())):  # only then do empty files say the types
         with opened_footer(files[0].entry, files[0].label) as footer:
             shapes = [_shape(footer.outline, files[0].label)[1]]
-    mark, schema = common_mark(shapes), unify([(one.example, one.schema) for one in shapes])
+    schemas = [*telling_schemas(found, numbers)] or [(shapes[0].example, shapes[0].schema)]
+    mark, schema = common_mark(shapes), unify(schemas)
     codec = found.compression if is_parquet else DEFAULT_COMPRESSION
     found = replace(found, schema=schema, mark=mark, compression=codec, is_parquet=is_parquet)
-    keys = key_fields({file.folders: file.label for file in files})
+    keys = key_fields({file.folders: file.label for file in files}, numbers)
     return found.with_keys(keys, {key.name for key in keys} - set(schema.names))

@@ -18,6 +18,7 @@ from streamscale.parquet.structs import blaming
 
 NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 ROW_NUMBERS = "__index_level_0__"
+_NUMBER_KEYS = {"(?i)true|false": pa.bool_(), r"-?[0-9]+(\.[0-9]+)?": pa.float64()}
 
 
 def check_names(names: Sequence[str], where: object) -> None:
@@ -135,8 +136,11 @@ def _utf8(text: str, file: object) -> str:
     return text
 
 
-def key_fields(files: Mapping[str, str]) -> list[pa.Field]:
-    """The partition keys, given one file's name for each distinct set of key=value folders."""
+def key_fields(files: Mapping[str, str], numbers: Container[str] = ()) -> list[pa.Field]:
+    """The partition keys, given one file's name for each distinct set of key=value folders.
+
+    They are integers or text, unless the job needs them among its `numbers`.
+    """
     keys = {file: keys_of(folders) for folders, file in files.items()}
     first_file, first = next(iter(keys.items()))
     for file, found in keys.items():
@@ -146,12 +150,17 @@ def key_fields(files: Mapping[str, str]) -> list[pa.Field]:
                 "so that every file has the same keys, in the same order."
             )
 
-    def whole(name: str) -> bool:
+    def kind(name: str) -> pa.DataType:
         values = {found[name] for found in keys.values()}
         is_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value or "0") for value in values)
-        return is_whole and ("" not in values or any(values))
+        if is_whole and ("" not in values or any(values)):
+            return pa.int64()
+        for pattern, number in _NUMBER_KEYS.items() if name in numbers else ():
+            if all(re.fullmatch(pattern, value) for value in values if value is not None):
+                return number
+        return pa.string()
 
-    return [pa.field(_utf8(n, first_file), pa.int64() if whole(n) else pa.string()) for n in first]
+    return [pa.field(_utf8(name, first_file), kind(name)) for name in first]
 
 
 def _exactly(column: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -190,6 +199,8 @@ def conform(
             column = arrays.from_strings([_utf8(value, file)]).cast(field.type).take(first)
         if column.type == field.type:
             pass
+        elif column.null_count == len(column):
+            column = pa.nulls(len(column), field.type)
         elif field.name in approximate and field.type == pa.float64():
             numbers = arrays.slots(column).astype(np.float64)
             column = arrays.from_numpy(numbers, arrays.validity(column))

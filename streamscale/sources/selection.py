@@ -18,6 +18,17 @@ _IDENTIFIER = re.compile(r"(^|[^A-Za-z])(?i:id)$|[a-z0-9](Id|ID)$")
 UNNAMED = "Unnamed: "  # pandas' name for a CSV column without one, which is nearly always an index
 
 
+def is_index_name(name: str) -> bool:
+    """Whether it is how a pandas index without a name is left by other writers, or in CSV."""
+    return name.startswith((UNNAMED, "__index_level_", "__null_dask_index__")) or not name
+
+
+def indexes_and_categories(snapshot: Snapshot) -> set[str]:
+    """The columns that pandas' metadata calls so, in any of the files."""
+    schemas = (snapshot.schema, *(shape.schema for shape in snapshot.shapes.values()))
+    return set().union(*map(pandas_extras, schemas))
+
+
 def is_identifier(name: str) -> bool:
     name = name.strip()
     return name.endswith(("d", "D")) and _IDENTIFIER.search(name) is not None
@@ -44,7 +55,7 @@ def select_columns(
     snapshot.select(reserved)
     for pattern in (*wanted_columns.columns, *wanted_columns.exclude):
         snapshot.matching(pattern)
-    named, extras = set(wanted_columns.columns), pandas_extras(snapshot.schema)
+    named, extras = set(wanted_columns.columns), indexes_and_categories(snapshot)
     annotated = annotated_columns(snapshot.schema)
 
     def reason_to_leave(name: str, kind: pa.DataType) -> str | None:
@@ -72,7 +83,7 @@ def select_columns(
         if named:
             if not matches(name, named):
                 return "not selected"
-        elif name in extras or name.startswith(UNNAMED):
+        elif name in extras or is_index_name(name):
             return "pandas index or category"
         elif _is_whole(kind) and is_identifier(name):
             return "identifier"

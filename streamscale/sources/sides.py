@@ -23,6 +23,11 @@ _TIME = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?) ?"
 _OFFSET = r"(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 
+def _with_days(texts: pa.Array) -> pa.Array:
+    """A month such as 2024-02 stands for its first day."""
+    return pc.replace_substring_regex(texts, r"^(\d{4}-\d\d)$", r"\1-01")
+
+
 def _is_int96(values: pa.Array, kind: pa.DataType) -> bool:
     return values.type == int96.RAW and pa.types.is_timestamp(kind)
 
@@ -125,6 +130,7 @@ class FromValue:
             if not (arrays.is_text(values.type) and pa.types.is_timestamp(kind)):
                 raise
         texts = pc.replace_substring_regex(values.cast(pa.string()), r"(\.\d{6})\d+", r"\1")
+        texts = _with_days(texts)
         if kind.tz is None:  # a start without an offset is in the column's zone
             texts = pc.replace_substring_regex(texts, _TIME + _OFFSET, r"\1")
         return texts.cast(kind)
@@ -135,7 +141,7 @@ Rule = ByRow | ByKey | FromValue
 
 def _start(text: str, kind: pa.DataType) -> Any:
     """The value of --test-from, in the first type that suits both it and the column."""
-    value = arrays.from_strings([text.strip()])
+    value = _with_days(arrays.from_strings([text.strip()]))
     if pa.types.is_timestamp(kind) and kind.tz:
         try:
             return value.cast(kind)[0]

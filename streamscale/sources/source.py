@@ -123,7 +123,7 @@ class Source:
         files = [part for file in files for part in converted.get(file, [file])]
         if not files:
             raise InputError(f"{name} is empty.")
-        snapshot = parquet_snapshot(name, files, executor, is_parquet=not converted)
+        snapshot = parquet_snapshot(name, files, executor, not converted, frozenset(needs.numbers))
         return replace(snapshot, has_inferred_types="csv" in formats.values(), units=units)
 
     def _open_object(

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.executors.base import Executor
+from streamscale.sources.frames import unusable_content
 from streamscale.sources.snapshot import Piece, Snapshot
 from streamscale.statistics.moments import Moments
 from streamscale.statistics.summary import Summary
@@ -37,6 +38,7 @@ def fingerprints(
         found.append(digest([statistics, _spaced_rows(sampled)]))
     bits = (_unlikeliness(summary.exact.moments) for summary in summaries.values())
     if any(total > _BEYOND_CHANCE for total in accumulate(bits)):
+        others = [name for name in others if not unusable_content(snapshot.fields[name].type)]
         read = partial(_labels, snapshot.select(others), rows)
         labels = executor.call(read, first, "sample") if others else {}
         found.append(digest([statistics, labels]))

@@ -120,7 +120,7 @@ def batches(
 
     def stream() -> Iterator[Any]:
         with Job([source], settings.reading, settings.running, may_fork=False) as job:
-            snapshot = job.open(source, Needs(loaded.numeric_inputs, types=types))
+            snapshot = job.open(source, Needs(loaded.numeric_inputs, types=types, kept=tuple(keep)))
             coding = None if target is None else _coding(job, snapshot, loaded, target, descent)
             coding = coding and replace(coding, weight=descent.weight)
             scaled = is_scaled(loaded, evidence(job, snapshot, loaded), claim)

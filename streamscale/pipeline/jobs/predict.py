@@ -67,7 +67,9 @@ def predict(
     reading, running, publishing = settings.reading, settings.running, settings.publishing
     with Job([source], reading, running, target, publishing, recipe, [model], trains=True) as job:
         types = loaded.scaler.types_with(patterns)
-        snapshot = job.open(source, Needs(loaded.scaler.numeric_inputs, types=types))
+        snapshot = job.open(
+            source, Needs(loaded.scaler.numeric_inputs, types=types, kept=tuple(patterns))
+        )
         filled = _write(job, snapshot, loaded, patterns, claim, writing.compression)
         job.finish()
     return Written(str(target), snapshot.rows, filled=filled)

@@ -43,7 +43,7 @@ class ColumnPlan:
     unit: str | None = None  # or currency sign; "" once the column has shown bare numbers
     is_label: bool = False  # then True and False stay as typed
     is_level: bool = False  # it is encoded, so 7.0 and 7 must be the same
-    is_class: bool = False  # it is a logistic target
+    is_name: bool = False  # it is a logistic target, or is kept to tell rows apart
     is_fixed: bool = False  # the job has settled `kind`
 
     def for_job(self, name: str, needs: Needs) -> "ColumnPlan":
@@ -55,11 +55,12 @@ class ColumnPlan:
             return replace(self, name=name, role=role, kind=kind, affixes="units", is_fixed=True)
         affixes: Affixes = "currency" if role == "expected" or needs.may_be_amount(name) else "none"
         plan = replace(self, name=name, role=role, affixes=affixes, is_label=name in needs.labels)
-        return replace(plan, is_level=matches(name, needs.encoded), is_class=name == needs.classes)
+        is_name = name == needs.classes or matches(name, needs.kept)
+        return replace(plan, is_level=matches(name, needs.encoded), is_name=is_name)
 
     @property
     def holds_names(self) -> bool:
-        return self.is_level or self.is_class
+        return self.is_level or self.is_name
 
     def informed(self, evidence: Evidence) -> "ColumnPlan":
         """This plan, changed to suit more of the column's cells."""
