@@ -29,12 +29,11 @@ from streamscale.transforms.base import Feature, FitData, Transform, scaled_type
 from streamscale.transforms.maps import Linear
 from streamscale.transforms.number import (
     OUTLIER_ADVICE,
-    Inverse,
     NumberTransform,
     is_noise,
     number_from_dict,
-    refusing_overflow,
 )
+from streamscale.transforms.value_maps import Inverse, refusing_overflow
 from streamscale.transforms.vector_map import VectorMap
 from streamscale.transforms.vocabulary import as_texts, from_texts
 

@@ -29,9 +29,10 @@ from streamscale.transforms.base import Transform, scaled_type
 from streamscale.transforms.fitted import Fitted
 from streamscale.transforms.indicators import LEAST_ROWS
 from streamscale.transforms.mappings import is_one_record, is_one_value, mapping_column
-from streamscale.transforms.number import NotWhole, raw_type_name
+from streamscale.transforms.number import raw_type_name
 from streamscale.transforms.scaled_check import Claim, Evidence
 from streamscale.transforms.unseen import point_out_mostly_unseen
+from streamscale.transforms.value_maps import NotWhole
 
 _THREADED_VALUES = 1 << 20
 _BLOCK_VALUES = 1 << 15

@@ -21,14 +21,8 @@ from streamscale.statistics.moment_table import MomentTable
 from streamscale.statistics.summary import Summary
 from streamscale.storage.documents import known_keys
 from streamscale.transforms.base import Feature, FitData, Transform, scaled_type
-from streamscale.transforms.number import (
-    OUTLIER_ADVICE,
-    Forward,
-    Inverse,
-    NumberTransform,
-    number_from_dict,
-    refusing_overflow,
-)
+from streamscale.transforms.number import OUTLIER_ADVICE, NumberTransform, number_from_dict
+from streamscale.transforms.value_maps import Forward, Inverse, refusing_overflow
 from streamscale.transforms.vector_map import VectorMap
 
 _BLOCK_VALUES = 1 << 14
