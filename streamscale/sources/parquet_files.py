@@ -299,10 +299,12 @@ def parquet_snapshot(
 ) -> Snapshot:
     """`numbers` are the columns that the job needs as numbers or booleans."""
     found = read_footers(name, files, executor)
-    if not (shapes := list(found.shapes.values())):  # only then do empty files say the types
+    if shapes := list(found.shapes.values()):
+        schemas = list(telling_schemas(found, numbers))
+    else:  # only then do empty files say the types
         with opened_footer(files[0].entry, files[0].label) as footer:
-            shapes = [_shape(footer.outline, files[0].label)[1]]
-    schemas = [*telling_schemas(found, numbers)] or [(shapes[0].example, shapes[0].schema)]
+            shape = _shape(footer.outline, files[0].label)[1]
+        shapes, schemas = [shape], [(shape.example, shape.schema)]
     mark, schema = common_mark(shapes), unify(schemas)
     codec = found.compression if is_parquet else DEFAULT_COMPRESSION
     found = replace(found, schema=schema, mark=mark, compression=codec, is_parquet=is_parquet)
