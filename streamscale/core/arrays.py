@@ -165,6 +165,12 @@ def string_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return starts, np.frombuffer(content or b"", np.uint8)
 
 
+def sorted_once(values: np.ndarray) -> np.ndarray:
+    """As `np.unique` for values without NaN, which takes 15 ms to import masked arrays."""
+    ordered = np.sort(values)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
+
+
 def allocate(count: int, dtype: np.dtype) -> np.ndarray:
     """An array from Arrow's pool, which reuses pages that NumPy would have to fault in anew."""
     return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)

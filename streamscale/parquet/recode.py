@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamscale.core.arrays import sorted_once
 from streamscale.core.rewrites import Recoded
 from streamscale.core.tuning import Tuning
 from streamscale.parquet import structs as s
@@ -66,7 +67,7 @@ class _CodeWriter:
         if self._listed is None:
             # The dictionary comes first, so unless these are all the rows it lists every code.
             is_whole, size = sum(b.rows for b in blocks) == self._rows, self._recoded.cardinality
-            self._listed = _sorted_once(used) if is_whole else np.arange(size * (size < self._rows))
+            self._listed = sorted_once(used) if is_whole else np.arange(size * (size < self._rows))
             if len(self._listed):
                 self._write_dictionary(self._listed)
         table = self._recoded.values(codes)
@@ -90,11 +91,6 @@ class _CodeWriter:
         self._pages.close(meta)
         describe(meta, field.type, self._bounds, 0)
         return s.make(s.Chunk, offset=0, meta=meta)
-
-
-def _sorted_once(codes: np.ndarray) -> np.ndarray:
-    ordered = np.sort(codes)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
 
 
 def recode_chunk(

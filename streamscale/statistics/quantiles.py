@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamscale.core.arrays import less
+from streamscale.core.arrays import less, sorted_once
 
 EXACT_VALUES = 4096  # with no more distinct values than this, nothing is dropped
 FIT_ERROR = 0.0005
@@ -41,9 +41,9 @@ class Sketch(NamedTuple):
             step = max(1, int(error * count))
             growth = 1 + _TAIL_FACTOR * error
             powers = np.arange(np.log(count / _TAIL_FACTOR) / np.log(growth) + 1)
-            tail = np.unique(growth**powers).astype(int) - 1
+            tail = (growth**powers).astype(int) - 1
             ranks = np.concatenate([tail, np.arange(0, count, step), count - 1 - tail])
-            values = np.unique(ordered[ranks])
+            values = sorted_once(ordered[ranks])
         below, through = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
         return cls(values.astype(np.float64) + 0.0, below, through)
 
@@ -72,8 +72,7 @@ class Sketch(NamedTuple):
     def merge(self, other: "Sketch") -> "Sketch":
         if not (self.rows and other.rows):
             return self if self.rows else other
-        values = np.sort(np.concatenate([self.values, other.values]), kind="stable")
-        values = values[np.append(True, values[1:] != values[:-1])]
+        values = sorted_once(np.concatenate([self.values, other.values]))
         below, through = self.bounds_at(values)
         more_below, more_through = other.bounds_at(values)
         return Sketch(values, below + more_below, through + more_through)
