@@ -6,8 +6,9 @@ from typing import Any, Protocol
 from streamscale.parquet import structs as s
 from streamscale.parquet.pages import CODECS, Bytes, Codec, Page, joined, snappy_literal, unpack
 
-# After a page of this size that Snappy could not shrink, so many are stored without a try.
+# After a page of this size that Snappy could hardly shrink, so many are stored without a try.
 _TELLING_BYTES, _UNCOMPRESSED_PAGES = 16 << 10, 7
+_LEAST_SAVING = 1 / 8  # less is not worth doubling the time that every reader takes
 
 
 class Sink(Protocol):
@@ -79,7 +80,8 @@ class PageWriter:
                 self._out.write(part)
         else:
             self.pack(header, b"", joined(parts))
-            if self._codec.number == CODECS["snappy"] and header.size >= size >= _TELLING_BYTES:
+            is_futile = size >= _TELLING_BYTES and size - header.size < _LEAST_SAVING * size
+            if is_futile and self._codec.number == CODECS["snappy"]:
                 self._uncompressed_turns = _UNCOMPRESSED_PAGES
         self._made[s.DATA_PAGE, encoding] = self._made.get((s.DATA_PAGE, encoding), 0) + 1
         self._values += count
