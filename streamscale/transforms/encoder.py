@@ -159,9 +159,7 @@ class Encoder(Transform):
     ) -> Sequence[np.ndarray]:
         if not is_scaled:
             return [self.codes(columns[0], counts)]
-        codes = self.stored_codes(self.names[0], columns[0], 0, len(self.counts) - 1)
-        self.count(codes, counts)
-        return [codes]
+        return [self.stored_codes(self.names[0], columns[0], 0, len(self.counts) - 1)]
 
     def for_outputs(self) -> Self:
         """Just enough to make features of what it wrote, which is far less to send to a worker."""
@@ -175,7 +173,10 @@ class Encoder(Transform):
         return [Computed(self.names, fields, False, self._checked)]
 
     def _checked(self, columns: Sequence[pa.Array], counts: Counter[str]) -> Sequence[pa.Array]:
-        return list(map(arrays.from_numpy, self.feature_values(columns, True, counts)))
+        [values] = self.feature_values(columns, True, counts)
+        if self.table is None:
+            self.count(values, counts)
+        return [arrays.from_numpy(values)]
 
     def stored_codes(self, name: str, column: pa.Array, low: int, high: int) -> np.ndarray:
         """An output column as int32, if it holds what this encoder writes."""

@@ -64,5 +64,4 @@ class OneHot(Vocabulary):
                 f"The one-hot columns of {self.name!r} must have a single 1 in each row. Give "
                 "them as this scaler wrote them."
             )
-        self.count(codes, counts)
         return [codes]
