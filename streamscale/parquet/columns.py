@@ -1,4 +1,4 @@
-"""Reads numbers and lists of them side by side from their pages, in a third of pyarrow's time."""
+"""Reads plain numbers and lists side by side from their pages, in a third of pyarrow's time."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -18,6 +18,9 @@ from streamscale.parquet.outline import Outline
 from streamscale.parquet.pages import Unsupported, read_at
 from streamscale.parquet.sizes import safe_rows
 from streamscale.parquet.structs import blaming
+
+# A chunk with fewer bytes a value is mostly dictionary indices, which pyarrow expands sooner.
+_INDEX_BYTES = 3.5
 
 
 def walks_pages(footer: Footer, indices: Sequence[int], tuning: Tuning) -> bool:
@@ -116,7 +119,8 @@ def read_spans(
         at, step = OpenGroup(source, footer, index, group), span_rows
         for name in paged:
             meta = group.chunks[leaf := outline.by_name[name].leaves.start].meta
-            if meta.statistics is None or not meta.statistics.null_count:
+            has_nulls = meta.statistics is not None and meta.statistics.null_count
+            if not has_nulls and (name in lists or meta.plain_size > _INDEX_BYTES * meta.values):
                 parts = partial(_parts, at, leaf, lists.get(name))
                 readers[name] = column_reader(parts, at, name, file, tuning)
         if lists:  # whose pages may be far smaller than their items
