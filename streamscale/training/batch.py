@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamscale.core import arrays
+from streamscale.training import crossing
 
 _SCORES = 1 << 19  # held at once for one θ
 
@@ -107,6 +108,13 @@ class Batch(NamedTuple):
             indices[:] = codes
             yield part, indices
 
+    def crossed(self) -> Iterator[tuple[list[slice], np.ndarray]]:
+        """As `coded`, but columns with few codes come together, as places in their cross table."""
+        indices, sizes = np.empty(self.rows, np.intp), self.layout.cardinalities[: len(self.codes)]
+        for columns in crossing.groups(sizes, self.rows):
+            indices[:] = crossing.places([(self.codes[n], sizes[n]) for n in columns])
+            yield [self.layout.code_slices[n] for n in columns], indices
+
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weight is None else values * self.weight
 
@@ -126,8 +134,9 @@ class Batch(NamedTuple):
                 np.matmul(row, self.dense, out=out)
         if coded:
             sums, found = np.zeros((2, self.rows, by_code.shape[1]), dtype)
-            for part, codes in self.coded():
-                sums += by_code[part].take(codes, axis=0, out=found, mode="wrap")
+            for parts, places in self.crossed():
+                cross = crossing.table([by_code[part] for part in parts])
+                sums += cross.take(places, axis=0, out=found, mode="wrap")
             for number, column in zip(coded, sums.T, strict=False):
                 scores[number] += column
         return scores.reshape(shape)
@@ -176,9 +185,9 @@ class CodeSums:
             self._sums = list(map(_as_one, tables))
             self.rows = [row for table in tables for row in table[layout.dense :].T]
         values = [_as_one(np.stack(list(pair), axis=1, dtype=self._dtype)) for pair in pairs]
-        for part, codes in batch.coded():
+        for parts, places in batch.crossed():
             for sums, added in zip(self._sums, values, strict=True):
-                np.add.at(sums[part], codes, added)
+                crossing.add_at([sums[part] for part in parts], places, added)
         return self
 
     def beside(self, first: np.ndarray, start: int = 0) -> np.ndarray:
