@@ -50,6 +50,7 @@ def train_model(
     if job.workspace is not None:
         trainer.checkpoint = job.workspace.folder / "checkpoint.npz"
     state = trainer.train()
+    trainer.passes.discard_tiles()
     record = _record(state, problem, training)
     for concern in record.concerns().values():
         warn(concern)

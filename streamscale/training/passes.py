@@ -80,7 +80,7 @@ class Passes:
     executor: Executor
     scratch: Callable[[], Location]
     tiled_counts: Counter[str] = field(default_factory=Counter)
-    _tiled: dict[type, list[Rows]] = field(default_factory=dict)
+    _tiled: dict[type, list[tiles.Tiles]] = field(default_factory=dict)
 
     def _stream(self, dtype: type[np.floating], tasks: int) -> Stream:
         stream = self.problem.stream
@@ -97,7 +97,7 @@ class Passes:
             self._tiled[dtype] = list(self._make_tiles(dtype))
         return self._tiled[dtype]
 
-    def _make_tiles(self, dtype: type[np.floating]) -> Iterator[Rows]:
+    def _make_tiles(self, dtype: type[np.floating]) -> Iterator[tiles.Tiles]:
         stream, folder = self.problem.stream, self.scratch()
         parts, places = zip(*stream.features.in_bands(tiles.BAND_COLUMNS), strict=True)
         step = min(stream.buffer_rows, default_buffer_rows(stream.features))
@@ -124,6 +124,13 @@ class Passes:
             for start in range(0, rows, run):
                 yield tiles.Tiles(of_group, start, min(run, rows - start), step)
         next(results, None)
+
+    def discard_tiles(self) -> None:
+        """On the workers, side by side: freeing a file takes a tenth as long as making it."""
+        tiled = (one for some in self._tiled.values() for one in some)
+        files = {band.file for one in tiled for band in one.bands}
+        self._tiled.clear()
+        list(self.executor.map(Location.delete, list(files), "clean up"))
 
     def descend(
         self,
