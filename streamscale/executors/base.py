@@ -28,7 +28,7 @@ class _PickledOnce:
     """A pass's function, pickled once and loaded once in each worker, as a wide scaler is slow."""
 
     def __init__(self, work: Callable[[Any], Any]) -> None:
-        self._work, self._content = work, pickle.dumps(work)
+        self._work, self._content = work, pickle.dumps(work, pickle.HIGHEST_PROTOCOL)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial, (_call_pickled, self._content)

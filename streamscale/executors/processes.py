@@ -87,6 +87,8 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
             os._exit(1)
 
     try:
+        gc.freeze()  # a search for cycles would copy every page that a fork shares
+        gc.enable()
         reuse_freed_memory()
         threading.Thread(target=listen, daemon=True).start()
         while True:
@@ -104,8 +106,6 @@ def serve_stdio() -> NoReturn:
     gc.disable()  # imports leave no garbage to look for
     for module in _TASK_MODULES:
         import_module(module)
-    gc.freeze()
-    gc.enable()
     _serve(requests, replies)
 
 
