@@ -16,6 +16,7 @@ Made by `scripts/commands_page.py` from each command's `--help`.
 - **DATA** is a file, a folder, a glob, a URL, or `-` for standard input. Put it before `--test`
   and `--validation`: after them it is refused, since a shell glob would turn test files into
   training files.
+- **COL** is a column's name or, if no column has that name, a glob.
 - **OUT** is one file if it ends in `.parquet`, `.csv` or `.tsv` (the last two also with `.gz` or
   `.zst`), CSV on standard output if it is `-`, and otherwise a folder of Parquet parts.
 - Results go to standard output; progress and warnings go to standard error. Progress shows only

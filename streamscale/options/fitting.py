@@ -1,8 +1,10 @@
 """The options of a fit."""
 
+import glob
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Annotated, TypedDict
+from dataclasses import replace
+from typing import Annotated, Any, Self, TypedDict
 
 from streamscale.core.spelling import flag
 from streamscale.options.base import Options, as_names, matches, require
@@ -113,6 +115,15 @@ class FitOptions(Options):
         """The columns that are taken as levels or as groups, and so may hold anything."""
         return (*(pattern for pattern, _ in self.encode_rules if pattern), *self.by)
 
+    def among(self, columns: Collection[str]) -> Self:
+        """These options, with each rule that names one of the columns held to that one."""
+        changed: dict[str, Any] = {}
+        given = {"method": self.rules, "fill": self.fill_rules, "encode": self.encode_rules}
+        for name, rules in given.items():
+            if (held := [(_unambiguous(p, columns), value) for p, value in rules]) != rules:
+                changed[name] = _texts(held)
+        return replace(self, **changed)
+
     def named_encoding(self, column: str) -> str | None:
         """The method that --encode COLUMN=METHOD gives a column."""
         return _ruling([rule for rule in self.encode_rules if rule[0]], column)
@@ -129,6 +140,17 @@ class FitOptions(Options):
 
 def _rules(texts: Iterable[str]) -> list[tuple[str, str]]:
     return [(text.rpartition("=")[0], text.rpartition("=")[2]) for text in texts]
+
+
+def _unambiguous(pattern: str, columns: Collection[str]) -> str:
+    """A column's own name is no glob, so x[0] is escaped where it would take x0 too."""
+    if pattern not in columns or (escaped := glob.escape(pattern)) == pattern:
+        return pattern
+    return escaped if any(n != pattern and matches(n, [pattern]) for n in columns) else pattern
+
+
+def _texts(rules: Iterable[tuple[str, object]]) -> tuple[str, ...]:
+    return tuple(f"{pattern}={value}" if pattern else str(value) for pattern, value in rules)
 
 
 def _check_rules(
@@ -163,7 +185,7 @@ def _checked_fill(given: object) -> tuple[str, ...] | str | float | None:
     texts = as_names(given) if isinstance(given, Iterable) else [str(given)] * (given is not None)
     rules = [(pattern, _fill_value(value)) for pattern, value in _rules(texts)]
     if any(pattern for pattern, _ in rules):
-        return tuple(f"{pattern}={value}".removeprefix("=") for pattern, value in rules)
+        return _texts(rules)
     return rules[-1][1] if rules else None
 
 

@@ -167,7 +167,7 @@ def fit_encoders(
         return Encoded([], {})
     from streamscale.statistics.level_survey import survey_levels
 
-    excluded = {name for name in snapshot.fields if matches(name, wanted_columns.exclude)}
+    excluded = set(snapshot.matching(*wanted_columns.exclude))
     named = _named_methods(snapshot, excluded, options, reserved)
     methods = {}
     for default in {method for pattern, method in options.encode_rules if not pattern} - {"none"}:

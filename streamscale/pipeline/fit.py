@@ -47,7 +47,7 @@ def fit_snapshot(
     reserved: dict[str, str],
     executor: Executor,
 ) -> Scaler:
-    snapshot = taken_as_raw(snapshot)
+    snapshot, fitting = taken_as_raw(snapshot), fitting.among(snapshot.fields)
     keys = group_keys(snapshot, wanted_columns, fitting, reserved)
     roles = dict.fromkeys(keys, "group key") | reserved
     selection = select_columns(snapshot, wanted_columns, roles)

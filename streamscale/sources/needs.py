@@ -1,7 +1,7 @@
 """What a job needs of its data, which settles what the data itself leaves open."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from streamscale.options import ColumnSelection, matches
@@ -26,18 +26,26 @@ class Needs:
     classes: str | None = None  # the same, where it is known to hold labels
     encoded: tuple[str, ...] = ()  # the patterns of --encode, whose columns may hold anything
     kept: tuple[str, ...] = ()  # the patterns of --keep
+    columns: frozenset[str] = frozenset()  # of the file, where they are known
+
+    def among(self, columns: Iterable[str]) -> "Needs":
+        return replace(self, columns=frozenset(columns))
+
+    def takes(self, name: str, patterns: Iterable[str]) -> bool:
+        """Whether a column is named, or is taken by a glob that is no column's name."""
+        return matches(name, (p for p in patterns if p == name or p not in self.columns))
 
     def role(self, name: str) -> Role:
         chosen = self.wanted_columns or ColumnSelection()
-        excluded = matches(name, chosen.exclude)
-        if name not in self.numbers and matches(name, self.encoded):
+        excluded = self.takes(name, chosen.exclude)
+        if name not in self.numbers and self.takes(name, self.encoded):
             return "free"
         if name in self.numbers or (name in chosen.columns and not excluded):
             return "required"
         if self.wanted_columns is None or excluded or name in (*self.labels, self.target):
             return "free"
         if chosen.columns:
-            return "expected" if matches(name, chosen.columns) else "free"
+            return "expected" if self.takes(name, chosen.columns) else "free"
         return "free" if is_identifier(name) or is_index_name(name) else "expected"
 
     def may_be_amount(self, name: str) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamscale.core import arrays
 from streamscale.core.distinct import is_flat
 from streamscale.core.errors import InputError, SchemaError, UsageError
-from streamscale.options import ColumnSelection, FitOptions, matches
+from streamscale.options import ColumnSelection, FitOptions
 from streamscale.sources.annotations import EXTENSION, annotated_columns
 from streamscale.sources.frames import pandas_extras
 from streamscale.sources.lists import list_kind
@@ -53,13 +53,13 @@ def select_columns(
     """Choose the columns to scale. `reserved` names those with another role, such as target."""
     fields = snapshot.fields
     snapshot.select(reserved)
-    for pattern in (*wanted_columns.columns, *wanted_columns.exclude):
-        snapshot.matching(pattern)
+    selected = set(snapshot.matching(*wanted_columns.columns))
+    excluded = set(snapshot.matching(*wanted_columns.exclude))
     named, extras = set(wanted_columns.columns), indexes_and_categories(snapshot)
     annotated = annotated_columns(snapshot.schema)
 
     def reason_to_leave(name: str, kind: pa.DataType) -> str | None:
-        if wanted_columns.exclude and matches(name, wanted_columns.exclude):
+        if name in excluded:
             return "excluded"
         if name in named:
             if name in snapshot.keys:
@@ -81,7 +81,7 @@ def select_columns(
         if name in annotated:
             return "not numeric"
         if named:
-            if not matches(name, named):
+            if name not in selected:
                 return "not selected"
         elif name in extras or is_index_name(name):
             return "pandas index or category"
@@ -103,14 +103,9 @@ def list_columns(
     """The lists of numbers that --columns takes: by name, or by a glob that finds nothing else."""
     if not wanted_columns.columns:
         return []
-    patterns = [
-        p for p in wanted_columns.columns if not any(matches(n, [p]) for n in selection.chosen)
-    ]
-    named, free = (
-        set(selection.chosen),
-        (n for n, why in selection.left.items() if why == "not numeric"),
-    )
-    named.update(name for name in free if matches(name, patterns))
+    chosen, named = set(selection.chosen), set(selection.chosen)
+    for found in filter(chosen.isdisjoint, map(snapshot.matching, wanted_columns.columns)):
+        named.update(name for name in found if selection.left.get(name) == "not numeric")
     return [
         name for name, field in snapshot.fields.items() if name in named and list_kind(field.type)
     ]
@@ -127,14 +122,14 @@ def group_keys(
     options: FitOptions,
     reserved: dict[str, str],
 ) -> tuple[str, ...]:
-    keys = [name for pattern in options.by for name in snapshot.matching(pattern)]
+    keys = snapshot.matching(*options.by)
     for name in keys:
         check_key(name, snapshot.fields[name].type, snapshot.name)
         if reserved.get(name, "split key") != "split key":
             raise UsageError(f"--by cannot take {name!r}, which is the {reserved[name]}.")
         if name in wanted_columns.columns:
             raise UsageError(f"{name!r} cannot be scaled by --columns and also be a key of --by.")
-    return tuple(dict.fromkeys(keys))
+    return tuple(keys)
 
 
 def nothing_to_scale(snapshot: Snapshot, left: dict[str, str]) -> InputError:

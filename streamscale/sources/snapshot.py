@@ -214,13 +214,17 @@ class Snapshot:
         schema = pa.schema([*stored, *added.values()], self.schema.metadata)
         return replace(self, schema=schema, keys=tuple(k.name for k in keys), folder_keys=(*added,))
 
-    def matching(self, pattern: str) -> list[str]:
-        """The column of this name, or else those that match it as a glob. There must be one."""
-        if pattern in self.fields:
-            return [pattern]
-        if found := [name for name in self.fields if matches(name, [pattern])]:
-            return found
-        raise missing_column(self.name, pattern, self.fields)
+    def matching(self, *patterns: str) -> list[str]:
+        """For each, the column of that name, or else those that the glob takes, one at least."""
+        found: list[str] = []
+        for pattern in patterns:
+            if pattern in self.fields:
+                found.append(pattern)
+            elif taken := [name for name in self.fields if matches(name, [pattern])]:
+                found += taken
+            else:
+                raise missing_column(self.name, pattern, self.fields)
+        return list(dict.fromkeys(found))
 
     def partitions(self) -> list[list[Piece]]:
         """The pieces in runs that are each worth a task."""

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamscale.core.errors import missing_column
 from streamscale.core.spans import Span
-from streamscale.options import matches
 from streamscale.sources.snapshot import Piece, Snapshot
 from streamscale.training.features import Features
 from streamscale.training.stream import Stream, default_buffer_rows
@@ -40,10 +38,8 @@ class KeptColumns:
 
     @classmethod
     def of(cls, snapshot: Snapshot, patterns: Sequence[str]) -> "KeptColumns":
-        for pattern in patterns:
-            if not any(matches(name, [pattern]) for name in snapshot.fields):
-                raise missing_column(snapshot.name, pattern, snapshot.fields)
-        return cls(snapshot.select(name for name in snapshot.fields if matches(name, patterns)))
+        wanted = set(snapshot.matching(*patterns))
+        return cls(snapshot.select(name for name in snapshot.fields if name in wanted))
 
     def put(self, batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
         with self._lock:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamscale.core.spans import Span
 from streamscale.engine.recipe import Recipe, stored_columns
 from streamscale.engine.tables import write_table
-from streamscale.options import Settings, as_names, matches, require
+from streamscale.options import Settings, as_names, require
 from streamscale.pipeline.job import Job
 from streamscale.pipeline.scaled import evidence
 from streamscale.pipeline.written import Written
@@ -84,11 +84,9 @@ def _write(
     compression: str | None,
 ) -> int | None:
     """Write the table. Gives how many values were filled, or None if the job was resumed."""
-    for pattern in patterns:
-        snapshot.matching(pattern)
-    to = job.destination()
+    wanted, to = {*snapshot.matching(*patterns), *snapshot.keys}, job.destination()
     stored = stored_columns(snapshot, to.target)
-    kept = [name for name in stored if matches(name, patterns) or name in snapshot.keys]
+    kept = [name for name in stored if name in wanted]
     made = model.predictor.columns(np.empty((*model.theta.shape[:-1], 0)))
     require(not made.keys() & set(kept), "--keep cannot keep a column named like the predictions.")
     scaled = is_scaled(model.scaler, evidence(job, snapshot, model.scaler), claim)

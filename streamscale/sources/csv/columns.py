@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamscale.core import arrays
-from streamscale.options import matches
 from streamscale.sources.csv.spelling import Affixes, Evidence, is_currency
 from streamscale.sources.needs import Needs, Role
 from streamscale.sources.selection import is_identifier
@@ -55,8 +54,8 @@ class ColumnPlan:
             return replace(self, name=name, role=role, kind=kind, affixes="units", is_fixed=True)
         affixes: Affixes = "currency" if role == "expected" or needs.may_be_amount(name) else "none"
         plan = replace(self, name=name, role=role, affixes=affixes, is_label=name in needs.labels)
-        is_name = name == needs.classes or matches(name, needs.kept)
-        return replace(plan, is_level=matches(name, needs.encoded), is_name=is_name)
+        is_name = name == needs.classes or needs.takes(name, needs.kept)
+        return replace(plan, is_level=needs.takes(name, needs.encoded), is_name=is_name)
 
     @property
     def holds_names(self) -> bool:

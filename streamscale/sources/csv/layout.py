@@ -102,7 +102,7 @@ def _plans(
         likely_point=likely_point,
         dot_is_decimal=dialect.delimiter != ";",
     )
-    columns = []
+    columns, needs = [], needs.among(header.names)
     for index, (name, found) in enumerate(zip(header.names, header.evidence, strict=True)):
         plan = usual.for_job(name, needs)
         cells = (row.cells[index] for row in header.data if len(row.cells) == width)
