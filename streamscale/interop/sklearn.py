@@ -41,13 +41,14 @@ def _fits_floats(column: pa.ChunkedArray) -> bool:
 def _mixed_table(data: Any, names: list[str]) -> pa.Table:
     """A frame or an array of objects, each of whose columns keeps its type, under these names."""
     if library_of(data) in ("pandas", "polars", "pyarrow"):
-        columns = to_table(data).columns[: data.shape[1]]  # without pandas' index
+        table = to_table(data).select(range(data.shape[1]))  # without pandas' index
     else:
         matrix = check_array(np.asarray(data, object), dtype=None, ensure_all_finite=False)
         columns = [pa.array(column, from_pandas=True) for column in matrix.T]
-    if len(columns) != len(names):
-        raise ValueError(f"X has {len(columns)} columns, but StreamScaler expects {len(names)}.")
-    return pa.table(columns, names)
+        table = pa.table(columns, array_names(len(columns)))
+    if (width := table.num_columns) != len(names):
+        raise ValueError(f"X has {width} columns, but StreamScaler expects {len(names)}.")
+    return table.rename_columns(names).replace_schema_metadata()
 
 
 class StreamScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

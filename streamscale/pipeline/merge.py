@@ -11,6 +11,7 @@ from streamscale.engine.scan import merge_in_tree
 from streamscale.options import flag
 from streamscale.pipeline.encoding import with_names
 from streamscale.sources.groups import two_spellings
+from streamscale.sources.needs import TYPED_LEVELS
 from streamscale.statistics.quantiles import MERGE_ERROR, Sketch
 from streamscale.statistics.summary import Summary
 from streamscale.statistics.survey import Summarizer
@@ -69,8 +70,8 @@ def _check_keys_alike(scalers: Sequence[Scaler]) -> None:
     """Groups merge by their spelling, which a reader that gave a key a type has changed."""
     fits = [(s, t.groups) for s in scalers for t in s.transforms if isinstance(t, Grouped)]
     for place, key in enumerate(fits[0][1].keys if fits else ()):
-        texts = dict.fromkeys(groups for s, groups in fits if key in s.input_types)
-        typed = dict.fromkeys(groups for s, groups in fits if key not in s.input_types)
+        texts = dict.fromkeys(groups for s, groups in fits if s.input_types.get(key) == "string")
+        typed = dict.fromkeys(groups for s, groups in fits if s.input_types.get(key) != "string")
         if texts and typed and (both := two_spellings(place, [*texts], [*typed])):
             first, second = (text.decode(errors="replace") for text in both)
             raise InputError(
@@ -136,6 +137,6 @@ def _widest_types(scalers: Sequence[Scaler]) -> dict[str, str]:
     widest: dict[str, str] = {}
     for scaler in scalers:
         for name, kind in scaler.left_types.items():
-            if widest.setdefault(name, kind) != kind:
+            if kind != TYPED_LEVELS and widest.setdefault(name, kind) != kind:
                 widest[name] = "double" if {widest[name], kind} == {"int64", "double"} else "string"
     return widest

@@ -97,7 +97,6 @@ def write_marked(snapshot: Snapshot, scaler: Scaler, writing: WriteOptions, job:
 
 
 def write_inverse(snapshot: Snapshot, scaler: Scaler, writing: WriteOptions, job: Job) -> None:
-    scaler.check_inverse()
     marked, dtype = snapshot.mark.raw_types, writing.dtype
     rewrites = [one for t in scaler.writers for one in t.inverse(marked.get(t.outputs[0]), dtype)]
     if counts := write_rewritten(snapshot, rewrites, Mark(job=job.fingerprint), writing, job):

@@ -14,6 +14,7 @@ from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.core.nested import without_views
 from streamscale.core.tuning import DEFAULT_TUNING, current_tuning
 from streamscale.sources.mark import KEY, Mark, unmarked
+from streamscale.sources.objects import named_bins, noting_zones, with_named_bins
 from streamscale.sources.schemas import check_names, conform
 from streamscale.sources.snapshot import Fold, Folded, Piece, Snapshot
 from streamscale.storage.documents import MALFORMED
@@ -77,11 +78,13 @@ def to_table(data: Any, names: Sequence[str] | None = None) -> pa.Table:
             table = pa.Table.from_arrays(columns, names or array_names(len(columns)))
         elif library == "pandas":
             check_names([str(name) for name in data.columns], FRAME)
-            table = _from_pandas(data.rename(columns=str))
+            frame = with_named_bins(data.rename(columns=str))
+            table = noting_zones(_from_pandas(frame), frame)
         elif library == "polars":
             table = _from_polars(data)
         elif isinstance(data, Mapping):
-            table = _from_columns({str(name): values for name, values in data.items()})
+            given = {str(name): values for name, values in data.items()}
+            table = noting_zones(pa.table({n: converted(v) for n, v in given.items()}), given)
         else:
             table = pa.table(data)
     except _UNCONVERTIBLE as error:
@@ -94,16 +97,9 @@ def converted(values: Any, from_pandas: bool = False) -> pa.Array | pa.ChunkedAr
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     try:
-        return pa.array(values, from_pandas=from_pandas or None)
+        return pa.array(named_bins(values), from_pandas=from_pandas or None)
     except _UNCONVERTIBLE:
         return pa.nulls(len(values), _FOREIGN)
-
-
-def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
-    try:
-        return pa.table(columns)
-    except _UNCONVERTIBLE:
-        return pa.table({name: converted(values) for name, values in columns.items()})
 
 
 def _from_pandas(frame: Any) -> pa.Table:
@@ -225,7 +221,7 @@ def unusable_content(kind: pa.DataType) -> str | None:
     """What a frame's column holds, if that bars it from any job that reads it."""
     if kind == _FOREIGN:
         return "values without an Arrow type"
-    if pa.types.is_dictionary(kind) and not is_flat(kind):  # as from pandas.cut
+    if pa.types.is_dictionary(kind) and not is_flat(kind):
         return "categories that are not single values"
     return None
 

@@ -9,6 +9,8 @@ from streamscale.sources.selection import is_identifier, is_index_name
 
 # required: must be numbers. expected: numbers unless it is plainly text. free: text if in doubt.
 Role = Literal["required", "expected", "free"]
+# In `Needs.types`: levels that were numbers, booleans or times, and may now have a word among them
+TYPED_LEVELS = "typed levels"
 
 
 @dataclass(frozen=True)

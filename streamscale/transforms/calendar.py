@@ -13,6 +13,7 @@ from streamscale.core import arrays
 from streamscale.core.errors import InputError
 from streamscale.options import FitOptions
 from streamscale.sources.csv.spelling import MISSING as MISSING_TEXTS
+from streamscale.sources.objects import MIXED_ZONES
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally
 from streamscale.transforms.base import FitData
@@ -92,6 +93,11 @@ def is_time(kind: pa.DataType) -> bool:
 
 def in_its_zone(field: pa.Field, zoned: pa.DataType) -> pa.Field:
     """A column under the type that pandas' metadata gives it."""
+    if MIXED_ZONES in (field.metadata or ()):
+        raise InputError(
+            f"Column {field.name!r} mixes time zones or offsets. For the calendar method, convert "
+            "it to one zone, or give it as ISO text to take each time as it is written."
+        )
     zone = getattr(zoned, "tz", None)
     if zone not in (None, "UTC") and arrays.plain_type(field.type).tz is None:
         raise InputError(

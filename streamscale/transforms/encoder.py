@@ -17,6 +17,7 @@ from streamscale.core.rewrites import Computed, Recoded, Rewrite
 from streamscale.options import FitOptions
 from streamscale.sources import sampling
 from streamscale.sources.identity import spelled
+from streamscale.sources.needs import TYPED_LEVELS
 from streamscale.sources.respelling import as_inferred
 from streamscale.statistics.description import LevelSummary
 from streamscale.statistics.levels import LevelTally
@@ -25,6 +26,7 @@ from streamscale.storage.documents import known_keys
 from streamscale.transforms.base import Feature, FitData, Transform
 
 MISSING, OTHER = 0, 1  # the codes that stand for no kept level
+_TYPED = ("int", "uint", "float", "double", "decimal", "bool", "date", "timestamp")
 Namer = Callable[[str], str]  # gives a name like this one that no other column has
 
 
@@ -93,7 +95,11 @@ class Encoder(Transform):
     @property
     def csv_type(self) -> str | None:
         """Only text is forced, so that a word among numbers is an unseen level and no error."""
-        return "string" if self.raw_type == "string" else None
+        return "string" if self.raw_type == "string" else TYPED_LEVELS if self._was_typed else None
+
+    @property
+    def _was_typed(self) -> bool:
+        return self.raw_type.startswith(_TYPED)
 
     def level_counts(self, feature: str) -> np.ndarray:
         return self.counts
@@ -113,8 +119,7 @@ class Encoder(Transform):
         if self.raw_type == "float" and values.type == pa.float64():  # as 0.1 comes in a record
             values = values.cast(pa.float32())
         levels = spelled(values)
-        has_type = self.raw_type.startswith(("int", "uint", "double", "bool", "date", "timestamp"))
-        return as_inferred(levels) if has_type and arrays.is_text(values.type) else levels
+        return as_inferred(levels) if self._was_typed and arrays.is_text(values.type) else levels
 
     @abstractmethod
     def entry_codes(self, entries: pa.Array) -> np.ndarray:

@@ -37,6 +37,7 @@ from streamscale.transforms.value_maps import NotWhole
 _THREADED_VALUES = 1 << 20
 _BLOCK_VALUES = 1 << 15
 _NO_MARK = Mark()
+_LONG = (pa.int64(), pa.uint64())  # which NumPy would round to floats, to hold a null
 
 
 def _each(work: Callable[[Any], Any], items: Sequence[Any], values: int) -> list[Any]:
@@ -109,6 +110,8 @@ class FrameScaler:
     def __call__(self, data: Any) -> Any:
         for name in ("inverse", "raw", "already_scaled"):
             conformed(name, getattr(self, name) or False, bool)
+        if self.inverse:
+            self.scaler.check_inverse()
         if isinstance(data, np.ndarray):
             return self._array(data)
         if isinstance(data, pa.Table | pa.RecordBatch):
@@ -139,7 +142,6 @@ class FrameScaler:
         if not self.inverse:
             return scaled_check.needs_scaling(self.scaler, evidence, claim)
         scaled_check.require_scaled(self.scaler, evidence, claim, needs_mark=False)
-        self.scaler.check_inverse()
         return True
 
     def _read(self, present: Sequence[str], column: Callable[[str], Column]) -> dict[str, Column]:
@@ -262,7 +264,9 @@ class FrameScaler:
                 return pandas.arrays.ArrowExtensionArray(made)
             made = arrays.whole(made)
             is_masked = not isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-            if not is_masked or made.type not in arrays.DTYPES:
+            if made.type not in arrays.DTYPES:  # NumPy has no time zones, nor pandas' text type
+                return made.to_pandas().array.copy()
+            if not is_masked and not (made.null_count and made.type in _LONG):
                 return made.to_numpy(zero_copy_only=False, writable=True)
             is_float = pa.types.is_floating(made.type)
             masked = pandas.arrays.FloatingArray if is_float else pandas.arrays.IntegerArray

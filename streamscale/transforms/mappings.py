@@ -9,6 +9,7 @@ from streamscale.core.errors import SchemaError
 from streamscale.sources import frames
 from streamscale.sources.frames import FRAME
 from streamscale.sources.lists import as_column, is_one_list
+from streamscale.sources.objects import named_bin
 from streamscale.sources.sampling import Column
 from streamscale.transforms.fitted import Fitted
 
@@ -36,7 +37,7 @@ def mapping_column(scaler: Fitted, name: str, values: Any, is_record: bool) -> C
     if name not in scaler.value_maps:
         if isinstance(values, np.ndarray | np.datetime64) and not values.ndim:
             return frames.converted(np.reshape(values, 1), True)
-        return frames.converted([values] if is_record else values, True)
+        return frames.converted([named_bin(values)] if is_record else values, True)
     try:
         numbers = np.asarray(frames.unmasked(values)).reshape(-1)
         if numbers.dtype == object:

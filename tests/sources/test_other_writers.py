@@ -98,7 +98,9 @@ def test_a_split_starts_at_a_month():
     assert (read("out/train", "n"), read("out/test", "n")) == ([1], [2, 3])
 
 
-@pytest.mark.parametrize("column", [pd.cut(X, 4), [object()] * 600], ids=["intervals", "objects"])
+@pytest.mark.parametrize(
+    "column", [pd.Categorical([(1, 2)] * 600), [object()] * 600], ids=["pairs", "objects"]
+)
 def test_a_column_that_cannot_be_written_stops_only_a_job_that_writes_it(column):
     frame = pd.DataFrame({"x": X, "other": column})
     scaler = streamscale.fit(frame)

@@ -182,8 +182,8 @@ def test_options_that_cannot_apply(options, message):
         streamscale.fit(RAW, **options)
 
 
-def test_a_flag_keeps_its_name_and_intervals_are_no_levels():
-    raw = pd.DataFrame({"c": ["a", None], "bin": pd.cut([1, 9], 2)})
+def test_a_flag_keeps_its_name_and_lists_are_no_levels():
+    raw = pd.DataFrame({"c": ["a", None], "bin": [[1, 5], [5, 9]]})
     scaler = streamscale.fit(raw, encode="onehot", flag_missing="c")
     assert set(scaler.outputs) == {"c_a", "c_other", "c_missing_2", "c_missing"}
     with pytest.raises(StreamscaleError, match=r"'bin' holds .* cannot be encoded"):

@@ -397,7 +397,7 @@ def test_texts_that_spell_one_number_are_two_groups():
 
 
 def test_intervals_are_refused_as_keys():
-    frame = pd.DataFrame({"k": pd.cut([1, 1, 9, 9], 2), "x": READINGS})
+    frame = pd.DataFrame({"k": pd.arrays.IntervalArray.from_breaks(range(5)), "x": READINGS})
     with pytest.raises(StreamscaleError, match="nested column"):
         streamscale.fit(frame, by="k")
     with pytest.raises(StreamscaleError, match="nested column"):

@@ -34,6 +34,8 @@ def transform(
     writing, publishing = settings.writing, settings.publishing
     claim = Claim(already_scaled, raw)
     loaded, source, target = as_scaler(scaler), Source(data), Target.table(out)
+    if inverse:
+        loaded.check_inverse()
     recipe = ("transform", loaded.fingerprint, inverse, claim, writing)
     reading, running = settings.reading, settings.running
     compression = None if target.kind == "csv" else writing.compression or DEFAULT_COMPRESSION

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamscale.core import arrays
 from streamscale.sources.csv.spelling import Affixes, Evidence, is_currency
-from streamscale.sources.needs import Needs, Role
+from streamscale.sources.needs import TYPED_LEVELS, Needs, Role
 from streamscale.sources.selection import is_identifier
 
 Kind = Literal["empty", "boolean", "integer", "float", "text"]
@@ -44,6 +44,8 @@ class ColumnPlan:
     is_level: bool = False  # it is encoded, so 7.0 and 7 must be the same
     is_name: bool = False  # it is a logistic target, or is kept to tell rows apart
     is_fixed: bool = False  # the job has settled `kind`
+    was_typed: bool = False  # at the fit, so as text too its cells are trimmed, and NA is missing
+    commas_list: bool = False  # a level such as "1,2" lists answers, and is no fraction
 
     def for_job(self, name: str, needs: Needs) -> "ColumnPlan":
         """A file's usual plan, suited to what the job needs of one column."""
@@ -55,11 +57,18 @@ class ColumnPlan:
         affixes: Affixes = "currency" if role == "expected" or needs.may_be_amount(name) else "none"
         plan = replace(self, name=name, role=role, affixes=affixes, is_label=name in needs.labels)
         is_name = name == needs.classes or needs.takes(name, needs.kept)
-        return replace(plan, is_level=needs.takes(name, needs.encoded), is_name=is_name)
+        is_level, was_typed = (
+            needs.takes(name, needs.encoded),
+            needs.types.get(name) == TYPED_LEVELS,
+        )
+        return replace(plan, is_level=is_level, is_name=is_name, was_typed=was_typed)
 
     @property
     def holds_names(self) -> bool:
         return self.is_level or self.is_name
+
+    def holds_lists(self, evidence: Evidence) -> bool:
+        return self.is_level and self.commas_list and "," in evidence.points
 
     def informed(self, evidence: Evidence) -> "ColumnPlan":
         """This plan, changed to suit more of the column's cells."""
@@ -71,6 +80,7 @@ class ColumnPlan:
         # pandas writes 7.0 for an identifier whose column has gaps. It is no float to be scaled.
         is_key = is_identifier(self.name) and not self.is_level
         is_text |= is_key and evidence.is_integral and bool(evidence.marks)
+        is_text |= self.holds_lists(evidence)
         if self.role != "required" and not self.is_fixed and (is_text or evidence.code):
             return replace(self, kind="text")
         try:

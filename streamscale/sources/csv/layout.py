@@ -92,26 +92,27 @@ def _sample(entry: Entry, label: str, least_lines: int) -> bytes:
 def _plans(
     header: Header, dialect: Dialect, spelling: Spelling, needs: Needs, label: str
 ) -> tuple[ColumnPlan, ...]:
-    points = {point for found in header.evidence if not found.is_text for point in found.points}
-    likely_point = points.pop() if len(points) == 1 else None
     width = len(header.names) + header.has_spare_cell
     usual = ColumnPlan(
         "",
         "free",
         point=spelling.point,
-        likely_point=likely_point,
         dot_is_decimal=dialect.delimiter != ";",
+        commas_list=dialect.delimiter == "," and not spelling.point,
     )
     columns, needs = [], needs.among(header.names)
-    for index, (name, found) in enumerate(zip(header.names, header.evidence, strict=True)):
-        plan = usual.for_job(name, needs)
+    plans = list(zip((usual.for_job(n, needs) for n in header.names), header.evidence, strict=True))
+    numbers = (found for plan, found in plans if not (found.is_text or plan.holds_lists(found)))
+    points = {point for found in numbers for point in found.points}
+    for index, (plan, found) in enumerate(plans):
+        plan = replace(plan, likely_point=min(points)) if len(points) == 1 else plan
         cells = (row.cells[index] for row in header.data if len(row.cells) == width)
         if plan.affixes != "currency" and (found.words or any(found.units)):
             found = spelling.examine(cells, plan.affixes)
         try:
             columns.append(plan := plan.informed(found))
             if plan.role == "expected" and plan.kind in ("integer", "float"):
-                refuse_serial_dates(name, cells, found.numbers)
+                refuse_serial_dates(plan.name, cells, found.numbers)
         except BadCell as bad:
             raise cell_error(label, header.data, 1, index, bad) from None
     return tuple(columns)

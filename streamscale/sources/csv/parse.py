@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,6 +95,10 @@ def _write(
                     from streamscale.sources.csv.values import unpadded
 
                     columns = list(map(unpadded, columns, layout.columns))
+                if any(plan.was_typed and plan.kind == "text" for plan in layout.columns):
+                    from streamscale.sources.csv.values import as_typed_levels
+
+                    columns = list(map(as_typed_levels, columns, layout.columns, repeat(spelling)))
             except (pa.ArrowInvalid, BadCell, UnicodeDecodeError) as trouble:
                 if b'"' in block and not layout.is_quoting_checked:
                     raise _OtherQuoting from None

@@ -58,6 +58,17 @@ def unpadded(column: pa.Array, plan: ColumnPlan) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(column, '^"([^"]|"")*"$'), inner, column)
 
 
+def as_typed_levels(column: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Array:
+    """One word makes text of a column. Its other cells must still be the levels that they were."""
+    if plan.kind != "text" or not plan.was_typed or plan.is_label:
+        return column
+    column = _tidied(column, plan, spelling)
+    has_commas = "," in (plan.point, plan.likely_point) or not plan.dot_is_decimal
+    return (
+        pc.replace_substring_regex(column, r"^(-?\d+),(\d+)$", r"\1.\2") if has_commas else column
+    )
+
+
 def _booleans(cells: pa.Array, plan: ColumnPlan) -> pa.Array | None:
     meanings = {FALSE: False, TRUE: True} | (BITS if plan.takes_bits else {})
     found = pc.index_in(pc.ascii_lower(cells), arrays.from_strings(list(meanings)))
@@ -134,7 +145,7 @@ def _has_rounded(cells: pa.Array) -> bool:
 
 def _has_two_spellings(cells: pa.Array, numbers: pa.Array, point: str) -> bool:
     """Whether one fraction stands for two names, as 1.1 does for the versions 1.1 and 1.10."""
-    is_fraction = pc.match_substring_regex(cells, f"[{point}][0-9]*[1-9]")
+    is_fraction = pc.match_substring_regex(cells, f"[{point}][0-9]")
     return len(cells.filter(is_fraction).unique()) > len(numbers.filter(is_fraction).unique())
 
 
