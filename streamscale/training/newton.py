@@ -190,7 +190,10 @@ class Newton:
         # Of several that fit exactly, the first has the smallest weights.
         best = int(np.maximum(costs, self.evidence.exact_fit - found.constant).argmin())
         gain = here - float(costs[best])
-        if probe.is_step and found.strain <= 1 and gain < gap + tolerance:
+        if not self.inverse.is_exact:
+            # An estimate serves for one pass. J may fall through it, which proves nothing.
+            self.evidence.floor, gap = 0.0, gap + gain
+        if probe.is_step and found.strain <= 1 and gain < self._gap + tolerance:
             self.evidence.bound(here + found.constant - max(gap, gain))
         is_comparable = (found.rounding, found.constant) == (self.rounding, self.constant)
         if costs[best] <= self.best_cost + 1e-3 * tolerance or not is_comparable:
@@ -198,7 +201,7 @@ class Newton:
         if not probe.is_step:  # only J was measured, so the search ends here
             self.theta, self.cost, self.is_fresh = self.best, self.best_cost, False
             return
-        self.evidence.note(gain > tolerance, max(gain, self._decrement), self.inverse.is_exact)
+        self.evidence.note(gain / tolerance, max(gain, self._decrement), self.inverse.is_exact)
         self.constant, self.rounding = found.constant, found.rounding
         slack = 0.3 if self.inverse.is_exact else 0.5
         is_good = costs[0] - costs[best] <= max(slack * gain, 0.1 * tolerance)

@@ -20,13 +20,21 @@ class Evidence:
     exact_fit: float  # the J below which every row is fitted
     floor: float = 0.0  # J cannot fall below this
     idle: float = 0.0  # passes since the last gain
+    crept: float = 0.0  # what they gained together
     hope: float = 0.0  # the most that any of them promised
 
     def bound(self, floor: float) -> None:
         self.floor = max(self.floor, floor)
 
-    def note(self, has_gained: bool, hope: float, is_exact: bool) -> None:
-        """`hope` is what a pass gained, or was expected to. Approximate steps get more passes."""
+    def note(self, gain: float, hope: float, is_exact: bool) -> None:
+        """`gain` is in units of ε · J. `hope` is what a pass gained, or was expected to.
+
+        Approximate steps get more passes, and their small gains add up: they creep along a flat
+        direction before they find its length.
+        """
+        self.crept = gain + (0.0 if is_exact else self.crept)
+        if has_gained := self.crept > 1:
+            self.crept = 0.0
         self.idle = 0.0 if has_gained else self.idle + (1 if is_exact else 0.5)
         self.hope = 0.0 if has_gained else max(self.hope, hope)
 
