@@ -213,10 +213,15 @@ class Encoder(Transform):
         trained = np.flatnonzero(self.is_trained(np.arange(len(self.counts))))
         outputs = trained if self.table is None else self.table[trained]
         as_outputs = np.isin(values.astype(np.float32), outputs.astype(np.float32)).mean()
-        if as_outputs <= 0.5 or np.isnan(values).any() or values.min() == values.max():
+        luck = self._luck(sample)
+        if as_outputs <= (1 + luck) / 2 or np.isnan(values).any() or values.min() == values.max():
             return False
         is_possible = values.min() >= 0 and values.max() < len(self.counts)
-        return bool(is_possible and self._known_share(sample) < 0.1)
+        return bool(is_possible and self._known_share(sample) < 0.1 + 0.9 * luck)
+
+    def _luck(self, sample: pa.Array) -> float:
+        """The share of such values that would seem known by chance."""
+        return 0.0
 
     def _known_share(self, sample: pa.Array) -> float:
         return float(self.is_trained(self.codes(sample, Counter())).mean())

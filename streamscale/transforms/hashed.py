@@ -42,10 +42,15 @@ class Hashed(Encoder):
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
         return _hashed(self.spelled(entries), len(self.counts) - 1)
 
-    def _known_share(self, sample: pa.Array) -> float:
+    def _may_be_raw(self, sample: pa.Array) -> bool:
         """Any value finds a bucket, but numbers are not the text that training had."""
-        is_alike = self.raw_type != "string" or arrays.is_text(sample.type)
-        return super()._known_share(sample) if is_alike else 0.0
+        return self.raw_type != "string" or arrays.is_text(sample.type)
+
+    def _luck(self, sample: pa.Array) -> float:
+        return float(np.mean(self.counts[1:] > 0)) * self._may_be_raw(sample)
+
+    def _known_share(self, sample: pa.Array) -> float:
+        return super()._known_share(sample) if self._may_be_raw(sample) else 0.0
 
     def level_names(self, feature: str, codes: np.ndarray) -> Sequence[str]:
         return ["(missing)" if code == MISSING else f"bucket {code}" for code in codes.tolist()]
