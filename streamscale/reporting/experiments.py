@@ -47,7 +47,8 @@ def sample_contours(
 ) -> tuple[list[str], Contours, Contours, int] | None:
     """J raw and scaled, over the most telling heavy feature and one unlike it in units."""
     column: pa.Array = arrays.whole(sample.table[model.target])
-    target = TargetCoding(model.target, model.labels).numbers(column, Counter())
+    coding = TargetCoding(model.target, model.labels, skips_unknown=True)  # of rows that weigh 0
+    target = coding.numbers(column, Counter())
     rows = np.flatnonzero(np.isfinite(target))
     rows = rows[:: len(rows) // _CONTOUR_ROWS + 1]
     target, scaled, raw = target[rows], {}, {}

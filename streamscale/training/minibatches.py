@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,18 @@ class MiniBatch(tuple[np.ndarray, np.ndarray]):
 
 class Unlabelled(np.ndarray):
     """The features, with the attributes of a `MiniBatch`."""
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """NumPy would drop the attributes on the way to another process."""
+        return _unlabelled, (np.asarray(self), vars(self))
+
+    def __deepcopy__(self, memo: dict[int, Any] | None) -> Any:
+        return _unlabelled(*deepcopy((np.asarray(self), vars(self)), memo))
+
+
+def _unlabelled(features: np.ndarray, attributes: dict[str, Any]) -> Unlabelled:
+    vars(batch := features.view(Unlabelled)).update(attributes)
+    return batch
 
 
 @dataclass

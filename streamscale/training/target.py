@@ -33,11 +33,13 @@ def _is_missing(label: object) -> bool:
 
 def _value(label: object) -> object:
     """What a label stands for, though a CSV or a command line spelled it as text, or padded."""
+    if isinstance(label, float) and label % 1 and float(single := np.float32(label)) == label:
+        return float(str(single))  # as CSV spells a float32
     if not isinstance(label, str):
         return label
     for read in (int, float):
         with suppress(ValueError):
-            return read(label)
+            return _value(read(label))
     return {"true": 1, "false": 0}.get(label.strip().lower(), label.strip())
 
 
@@ -86,9 +88,7 @@ class TargetCoding:
 
     def fill(self, matrix: np.ndarray, span: Span, counts: Counter[str]) -> np.ndarray | None:
         """Write the last rows of `matrix`. Gives which records count, unless all do."""
-        matrix[-1] = target = self.numbers(span.array(self.name), counts)
-        is_kept = np.isfinite(target)
-        counts["skipped"] += len(target) - int(np.count_nonzero(is_kept))
+        has_weight = None
         if self.weight is not None:
             weights = arrays.with_nans(span.array(self.weight)).astype(np.float64)
             if len(bad := weights[~(weights >= 0) | np.isinf(weights)]):
@@ -97,22 +97,29 @@ class TargetCoding:
                     f"{'a missing value' if np.isnan(bad[0]) else bad[0]}. A weight must be finite "
                     "and not negative."
                 )
-            matrix[-2] = weights / self.mean_weight
-            is_kept &= weights > 0
+            matrix[-2], has_weight = weights / self.mean_weight, weights > 0
+        matrix[-1] = target = self.numbers(span.array(self.name), counts, has_weight)
+        is_kept = np.isfinite(target)
+        counts["skipped"] += len(target) - int(np.count_nonzero(is_kept))
+        if has_weight is not None:
+            is_kept &= has_weight
         return None if is_kept.all() else is_kept
 
     @cached_property
     def _numbered(self) -> dict[Label, int]:
         return {label: number for number, label in enumerate(self.labels or ())}
 
-    def numbers(self, column: pa.Array, counts: Counter[str]) -> np.ndarray:
-        """Not finite where the target is missing."""
+    def numbers(
+        self, column: pa.Array, counts: Counter[str], has_weight: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Not finite where the target is missing. A row without weight may have any label."""
         if self.labels is None:
             return (
                 np.subtract(arrays.with_nans(column), self.centre, dtype=np.float64) / self.spread
             )
         found, indices = _distinct(column)
         codes = np.full(len(found), np.nan)
+        counted = indices if has_weight is None else indices[has_weight]
         for index, label in enumerate(found):
             if _is_missing(label):
                 continue
@@ -122,9 +129,11 @@ class TargetCoding:
                 codes[index] = places[0]
             elif str(label).strip().lower() in MISSING:  # in CSV that is read as text
                 continue
+            elif index not in counted:  # also an entry of a dictionary that no row uses
+                codes[index] = 0
             elif self.skips_unknown:
-                counts["unknown labels"] += int(np.count_nonzero(indices == index))
-            elif index in indices:  # a dictionary may have entries that no row uses
+                counts["unknown labels"] += int(np.count_nonzero(counted == index))
+            else:
                 raise TrainingError(
                     f"Column {self.name!r} holds the label {label!r}, which training never saw. "
                     f"The labels are {listing(self.labels)}."
@@ -136,6 +145,8 @@ def _count_labels(schema: pa.Schema, pieces: list[Piece]) -> dict[Any, int]:
     counts: dict[Any, int] = {}
     for batch in (batch for piece in pieces for batch in piece.batches(schema)):
         found, indices = _distinct(batch.column(0))
+        for weights in batch.columns[1:]:
+            indices = indices[arrays.with_nans(weights) != 0]
         for label, count in zip(found, np.bincount(indices).tolist(), strict=False):
             if count and not _is_missing(label):
                 counts[label] = counts.get(label, 0) + count
@@ -177,15 +188,18 @@ def code_target(
         raise TrainingError(
             f"The target {name!r} holds {kind}; labels are numbers, booleans or text."
         )
-    counts = label_counts(snapshot, name, executor)
+    counts = label_counts(snapshot, name, executor, options.weight)
     return label_coding(name, sorted(counts), options), sum(counts.values())
 
 
-def label_counts(snapshot: Snapshot, name: str, executor: Executor) -> dict[Any, int]:
-    """The rows of each label. It stops once there are too many labels."""
+def label_counts(
+    snapshot: Snapshot, name: str, executor: Executor, weight: str | None = None
+) -> dict[Any, int]:
+    """Each label's rows that do not weigh 0. It stops once there are too many labels."""
     counts: dict[Any, int] = {}
     kind = arrays.plain_type(snapshot.fields[name].type)
-    count = partial(_count_labels, pa.schema([(name, kind)]))
+    weights = snapshot.numbers([weight] if weight and weight != name else [])
+    count = partial(_count_labels, pa.schema([pa.field(name, kind), *weights]))
     for found in executor.map(count, snapshot.partitions(), "labels"):
         counts |= {label: counts.get(label, 0) + rows for label, rows in found.items()}
         if len(counts) > MOST_LABELS:

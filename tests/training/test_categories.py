@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -414,3 +415,63 @@ def test_a_kept_column_of_csv_has_the_type_of_the_fit():
     Path("some.csv").write_text("x,sku\n1,1.50\n")
     [batch] = streamscale.batches("some.csv", streamscale.fit("all.csv"), keep="sku")
     assert batch.kept["sku"].tolist() == ["1.50"]
+
+
+def test_a_number_that_a_category_almost_determines_does_not_end_training_early():
+    rng = np.random.default_rng(0)
+    product, jitter = rng.integers(0, 2000, 20_000), rng.normal(0, 0.03, 20_000)
+    price, weight = rng.normal(size=2000)[product] + jitter, rng.uniform(500, 1500, 20_000)
+    y = rng.normal(size=2000)[product] - 100 * jitter + rng.normal(size=20_000)
+    frame = pd.DataFrame({"product": product, "price": price, "y": y, "w": weight})
+    model = streamscale.train(frame, target="y", encode={"product": "ordinal"}, weight="w")
+    # Each level's weight has a closed form, which leaves two unknowns.
+    columns, mass = np.array([price, np.ones_like(y), y]), np.bincount(product, weight) + 1
+    sums = np.array([np.bincount(product, weight * column) for column in columns])
+    products = columns * weight @ columns.T - sums / mass @ sums.T
+    exact = np.linalg.solve(products[:2, :2], products[:2, 2])
+    least = (products[2, 2] - exact @ products[:2, 2]) / 2 / weight.sum()
+    assert model.converged
+    assert model.history[-1] == pytest.approx(least, rel=1e-4)
+
+
+def test_a_label_that_weighs_nothing_is_none():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=500), "w": np.arange(500) % 5})
+    frame["y"] = np.where(frame.w, frame.x + rng.logistic(size=500) > 0, -1)
+    options = {"target": "y", "loss": "logistic", "weight": "w", "positive": 1}
+    model, without = (streamscale.train(f, **options) for f in (frame, frame[frame.w > 0]))
+    assert model.labels == without.labels == (0, 1)
+    assert model.coefficients["x"] == pytest.approx(without.coefficients["x"], rel=1e-4)
+    assert streamscale.evaluate(frame, without) == streamscale.evaluate(frame[frame.w > 0], without)
+    streamscale.run(frame, "out", test_fraction=0.2, report=True, **options)
+    assert Model.load("out/model.json").labels == (0, 1)
+
+
+def test_float32_labels_match_their_own_csv():
+    frame = pd.DataFrame({"x": np.arange(30.0) % 7, "y": np.float32([0.1, 0.2, 0.3] * 10)})
+    frame.to_csv("t.csv", index=False)
+    for trained, other in ((frame, "t.csv"), ("t.csv", frame)):
+        model = streamscale.train(trained, target="y", loss="logistic")
+        assert streamscale.evaluate(other, model) == streamscale.evaluate(trained, model)
+
+
+@pytest.mark.parametrize("copied", [lambda batch: pickle.loads(pickle.dumps(batch)), deepcopy])
+def test_a_batch_without_a_target_keeps_its_codes_when_copied(copied):
+    frame = pd.DataFrame({"x": [1.0, 2, 4], "c": ["a", "b", "a"], "id": [7, 8, 9]})
+    scaler = streamscale.fit(frame, encode="ordinal")
+    [batch] = streamscale.batches(frame, scaler, keep=["id"], shuffle=False)
+    np.testing.assert_array_equal(copy := copied(batch), batch)
+    assert (copy.codes.tolist(), copy.kept["id"].tolist()) == ([[2], [3], [2]], [7, 8, 9])
+
+
+@pytest.mark.parametrize("spelling", ["u{}", "0{}"])
+def test_hashed_csv_is_not_hashed_again_though_many_buckets_are_taken(spelling):
+    rng = np.random.default_rng(0)
+    users = [spelling.format(n) for n in rng.integers(0, 600, 6000)]
+    frame = pd.DataFrame({"user": users, "y": rng.normal(size=6000)})
+    model = streamscale.train(frame, target="y", encode="hash", buckets=1024)
+    streamscale.transform(frame, model.scaler, "hashed.csv")
+    with pytest.raises(StreamscaleError, match="already"):
+        streamscale.evaluate("hashed.csv", model)
+    strangers = frame.assign(user=[spelling.format(n) for n in rng.integers(600, 1000, 6000)])
+    assert streamscale.evaluate(strangers, model).rows == 6000
