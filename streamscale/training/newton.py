@@ -245,6 +245,7 @@ class Newton:
         if threshold < 0.9 * loss.threshold and self.retunings:
             self.loss, self.retunings = Huber(threshold), self.retunings - 1
             self.is_fresh, self.inverse.pairs = False, []
+            self.inverse.objective = self.inverse.objective.under(self.loss)
             self.evidence.forget()
         else:
             self.loss = replace(loss, tail=max(loss.tail / 4, 0.01))

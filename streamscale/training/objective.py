@@ -186,6 +186,18 @@ class Objective:
     ridge: float  # the penalty of each code's weight
     # Of one output's weights. Keeps a constant's rounding noise from seeming a feature.
     least_units: np.ndarray | float = 0.0
+    l2: float = 0.0  # the part of `ridge` that the user asked for
+
+    def under(self, loss: Loss) -> "Objective":
+        """The default ridge falls with Huber's threshold.
+
+        No row pulls harder than that threshold, so a fixed ridge would cap every level's weight.
+        """
+        if not (self.ridge and isinstance(loss, Huber) and isinstance(self.loss, Huber)):
+            return self
+        ridge = self.l2 + (self.ridge - self.l2) * loss.threshold / self.loss.threshold
+        is_code = np.arange(len(self.penalty)) >= self.layout.dense
+        return replace(self, loss=loss, ridge=ridge, penalty=np.where(is_code, ridge, self.penalty))
 
     @property
     def has_free_weights(self) -> bool:
@@ -220,11 +232,12 @@ class Objective:
             return sums
         costs, gradient = sums.costs / sums.rows, sums.gradient / np.float64(sums.rows)
         if probe and (self.ridge or self.penalty.any()):
-            products = np.array([probe.bases @ self.pull(base) for base in probe.bases])
+            pull = self.under(probe.loss).pull
+            products = np.array([probe.bases @ pull(base) for base in probe.bases])
             pairs = probe.mix[:, :, None] * probe.mix[:, None]
             # A base that has overflowed must not spoil the candidates that have none of it.
             costs = costs + np.where(pairs, pairs * products, 0).sum(axis=(1, 2)) / 2
-            gradient = gradient + self.pull(probe.theta(0)) if probe.is_step else gradient
+            gradient = gradient + pull(probe.theta(0)) if probe.is_step else gradient
         return replace(
             sums,
             costs=np.where(np.isfinite(costs), costs, np.inf),

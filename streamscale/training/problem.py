@@ -112,4 +112,4 @@ def _objective(scaler: Scaler, features: Features, options: DescentOptions, rows
     least_units[: layout.dense - 1] = [name in constant for name in scaler.columns]
     loss = loss_named(options.loss, outputs=layout.outputs)
     penalty = np.tile(penalty, layout.outputs) if layout.is_coupled else penalty
-    return Objective(loss, layout, penalty, ridge, least_units)
+    return Objective(loss, layout, penalty, ridge, least_units, options.l2)
