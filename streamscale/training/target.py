@@ -22,6 +22,7 @@ from streamscale.sources.snapshot import Piece, Snapshot
 from streamscale.statistics.quantiles import Sketch
 from streamscale.statistics.survey import survey
 from streamscale.training.losses import MEDIAN_SIGMAS
+from streamscale.training.weighed import without_weightless
 
 Label = bool | int | float | str
 MOST_LABELS = 1000
@@ -145,8 +146,6 @@ def _count_labels(schema: pa.Schema, pieces: list[Piece]) -> dict[Any, int]:
     counts: dict[Any, int] = {}
     for batch in (batch for piece in pieces for batch in piece.batches(schema)):
         found, indices = _distinct(batch.column(0))
-        for weights in batch.columns[1:]:
-            indices = indices[arrays.with_nans(weights) != 0]
         for label, count in zip(found, np.bincount(indices).tolist(), strict=False):
             if count and not _is_missing(label):
                 counts[label] = counts.get(label, 0) + count
@@ -169,7 +168,10 @@ def _robust_scale(sketch: Sketch) -> tuple[float, float]:
 def code_target(
     snapshot: Snapshot, name: str, options: DescentOptions, executor: Executor
 ) -> tuple[TargetCoding, int]:
-    """Reads the target column alone. Also gives the number of rows that have a target."""
+    """Reads the target and any weights alone. Also gives the number of rows that have a target."""
+    where = ""
+    if options.weight is not None and options.weight != name:
+        snapshot, where = without_weightless(snapshot, options.weight), " and a weight above 0"
     kind = arrays.plain_type(snapshot.select([name])[0].type)
     if options.loss != "logistic":
         if arrays.is_text(kind):
@@ -178,7 +180,9 @@ def code_target(
         summary = survey(snapshot, [name], executor, sketched).columns[name]
         moments = summary.moments
         if not moments.count:
-            raise TrainingError(f"{snapshot.name} has no row with a value for the target {name!r}.")
+            raise TrainingError(
+                f"{snapshot.name} has no row with a value for the target {name!r}{where}."
+            )
         centre, spread = moments.mean, moments.std(0) or 1.0
         if summary.sketch is not None:
             centre, spread = _robust_scale(summary.sketch)
@@ -188,18 +192,15 @@ def code_target(
         raise TrainingError(
             f"The target {name!r} holds {kind}; labels are numbers, booleans or text."
         )
-    counts = label_counts(snapshot, name, executor, options.weight)
+    counts = label_counts(snapshot, name, executor)
     return label_coding(name, sorted(counts), options), sum(counts.values())
 
 
-def label_counts(
-    snapshot: Snapshot, name: str, executor: Executor, weight: str | None = None
-) -> dict[Any, int]:
-    """Each label's rows that do not weigh 0. It stops once there are too many labels."""
+def label_counts(snapshot: Snapshot, name: str, executor: Executor) -> dict[Any, int]:
+    """The rows of each label. It stops once there are too many labels."""
     counts: dict[Any, int] = {}
     kind = arrays.plain_type(snapshot.fields[name].type)
-    weights = snapshot.numbers([weight] if weight and weight != name else [])
-    count = partial(_count_labels, pa.schema([pa.field(name, kind), *weights]))
+    count = partial(_count_labels, pa.schema([(name, kind)]))
     for found in executor.map(count, snapshot.partitions(), "labels"):
         counts |= {label: counts.get(label, 0) + rows for label, rows in found.items()}
         if len(counts) > MOST_LABELS:
