@@ -18,7 +18,15 @@ from streamscale.options import FitOptions
 from streamscale.options.methods import METHODS
 from streamscale.pipeline.encoding import NEVER_REPEATS
 from streamscale.pipeline.merge import combine
-from streamscale.sources.frames import FRAME, array_names, library_of, mark_in, to_table, unmasked
+from streamscale.sources.frames import (
+    FRAME,
+    array_names,
+    converted,
+    library_of,
+    mark_in,
+    to_table,
+    unmasked,
+)
 from streamscale.storage.documents import Address
 from streamscale.transforms.in_memory import FrameScaler
 from streamscale.transforms.registry import transform_class
@@ -42,9 +50,11 @@ def _mixed_table(data: Any, names: list[str]) -> pa.Table:
     """A frame or an array of objects, each of whose columns keeps its type, under these names."""
     if library_of(data) in ("pandas", "polars", "pyarrow"):
         table = to_table(data).select(range(data.shape[1]))  # without pandas' index
+        if sorted(table.column_names) == sorted(names):
+            table = table.select(names)
     else:
         matrix = check_array(np.asarray(data, object), dtype=None, ensure_all_finite=False)
-        columns = [pa.array(column, from_pandas=True) for column in matrix.T]
+        columns = [converted(column, True) for column in matrix.T]
         table = pa.table(columns, array_names(len(columns)))
     if (width := table.num_columns) != len(names):
         raise ValueError(f"X has {width} columns, but StreamScaler expects {len(names)}.")

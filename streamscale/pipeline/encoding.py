@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from streamscale.core import arrays, limits
-from streamscale.core.distinct import is_flat, value_type
-from streamscale.core.errors import SchemaError, UsageError, listing, suggestion, warn
+from streamscale.core.distinct import is_flat
+from streamscale.core.errors import UsageError, listing, suggestion, warn
 from streamscale.executors.base import Executor
 from streamscale.options import ColumnSelection, FitOptions, matches
-from streamscale.sources.annotations import EXTENSION, annotated_columns
+from streamscale.sources.annotations import EXTENSION
 from streamscale.sources.selection import indexes_and_categories, is_index_name
 from streamscale.sources.snapshot import Snapshot
 from streamscale.transforms.base import Transform
@@ -114,19 +114,6 @@ def _unless_unique(finish: Any, rows: int, tallies: Iterator["LevelTally"]) -> T
     return NEVER_REPEATS if is_unique else encoder
 
 
-def _refuse_periods(snapshot: Snapshot, names: list[str]) -> None:
-    """Their levels would be the integers that store them, which no other spelling matches."""
-    annotated = annotated_columns(snapshot.schema)
-    for name in names:
-        kind = snapshot.fields[name].type
-        is_annotated = name in annotated or "extension<" in str(kind)
-        if is_annotated and pa.types.is_integer(value_type(kind)):
-            raise SchemaError(
-                f"{snapshot.name}: column {name!r} holds periods or the like, stored as bare "
-                "integers. To encode it, convert it to text or to dates."
-            )
-
-
 def _reducer(
     snapshot: Snapshot, name: str, method: str, is_named: bool, options: FitOptions
 ) -> "LevelReducer":
@@ -136,7 +123,7 @@ def _reducer(
 
     kind, field = transform_class(method), snapshot.fields[name]
     assert issubclass(kind, Encoder)
-    check_flat(name, field.type, snapshot.name)
+    check_flat(name, field.type, snapshot.name, name in snapshot.annotated)
     if method == "calendar":
         from streamscale.transforms.calendar import in_its_zone
 
@@ -187,7 +174,6 @@ def fit_encoders(
         taken = _default_columns(snapshot, default, wanted_columns)
         methods = {name: default for name in taken if name not in excluded and name not in reserved}
     methods |= named
-    _refuse_periods(snapshot, [name for name, method in methods.items() if method != "none"])
     reducers = {
         name: _reducer(snapshot, name, methods[name], name in named, options)
         for name in snapshot.fields

@@ -82,4 +82,4 @@ def fitting_needs(
     if target is None or loss == "logistic":
         keys = tuple(name for name in labels if name != target)
         return Needs((), wanted_columns, keys, target=target, classes=target)
-    return Needs((target,), wanted_columns, labels)
+    return Needs((target,), wanted_columns, labels, target=target)

@@ -1,6 +1,5 @@
 """Python and pandas values whose meaning Arrow's conversion would lose."""
 
-import re
 from datetime import datetime
 from typing import Any
 
@@ -10,9 +9,8 @@ MIXED_ZONES = b"streamscale.mixed_zones"  # on a field whose zone is only that o
 
 
 def named_bin(value: object) -> object:
-    """A bin of `pandas.cut` as text. Beside a NaN, pandas turns (0, 18] into (0.0, 18.0]."""
-    is_bin = type(value).__name__ == "Interval"
-    return re.sub(r"\.0(?=[,)\]])", "", str(value)) if is_bin else value
+    """A bin of `pandas.cut` as the text that pandas shows and writes to CSV, such as (0, 18]."""
+    return str(value) if type(value).__name__ == "Interval" else value
 
 
 def _has_bins(dtype: object) -> bool:

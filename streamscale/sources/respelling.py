@@ -1,5 +1,6 @@
 """Matches levels across readers, of which one takes the folder 01 as text and one as a number."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
@@ -21,7 +22,9 @@ _INFERRED = (
     ("^(?i)true$", "true"),
     ("^(?i)false$", "false"),
 )
+_BIN = r"^([(\[]-?\d+)(?:\.0)?(, -?\d+)(?:\.0)?([)\]])$"
 _BIT = "^(?:true|false|0|1)$"
+_BIN_FORMS = (r"\1\2\3", r"\1.0\2.0\3")
 _BITS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 _WITH_OFFSET = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,6}0*)?[-+]\d\d(?::?\d\d)?$"
 
@@ -99,6 +102,20 @@ class Respelling:
         bits = kernels.call("unique", _matching(levels, _BIT))
         more, theirs = _as_bits(pa.concat_arrays([plain, bits]), pa.concat_arrays([odd, bits]))
         return pa.concat_arrays([plain, more]), pa.concat_arrays([odd, theirs])
+
+    @cached_property
+    def _bin_aliases(self) -> tuple[pa.Array, pa.Array]:
+        """Beside a NaN, pandas turns the bin (0, 18] into (0.0, 18.0]."""
+        levels = self._levels()
+        if not len(levels) or not re.match(_BIN.encode(), levels[0].as_py()):
+            return levels[:0], levels[:0]
+        bins = _matching(levels, _BIN)
+        others = pa.concat_arrays([kernels.replace_regex(bins, _BIN, form) for form in _BIN_FORMS])
+        kept = np.flatnonzero(~self._are_levels(others))
+        return kernels.take(others, kept), kernels.take(pa.concat_arrays([bins, bins]), kept)
+
+    def of_bins(self, texts: pa.Array) -> pa.Array:
+        return _replaced(texts, *self._bin_aliases)
 
     def of_typed(self, spellings: pa.Array) -> pa.Array:
         """The levels for what `spelled` gave of numbers, booleans or times."""

@@ -9,7 +9,7 @@ from streamscale.core import arrays
 from streamscale.core.distinct import is_flat
 from streamscale.core.errors import InputError, SchemaError, UsageError
 from streamscale.options import ColumnSelection, FitOptions
-from streamscale.sources.annotations import EXTENSION, annotated_columns
+from streamscale.sources.annotations import EXTENSION
 from streamscale.sources.frames import pandas_extras
 from streamscale.sources.lists import list_kind
 from streamscale.sources.snapshot import Snapshot
@@ -56,7 +56,6 @@ def select_columns(
     selected = set(snapshot.matching(*wanted_columns.columns))
     excluded = set(snapshot.matching(*wanted_columns.exclude))
     named, extras = set(wanted_columns.columns), indexes_and_categories(snapshot)
-    annotated = annotated_columns(snapshot.schema)
 
     def reason_to_leave(name: str, kind: pa.DataType) -> str | None:
         if name in excluded:
@@ -78,7 +77,7 @@ def select_columns(
             return "partition key"
         if not arrays.is_numeric(kind) and kind != pa.bool_():
             return "no usable value" if kind == pa.null() else "not numeric"
-        if name in annotated:
+        if name in snapshot.annotated:
             return "not numeric"
         if named:
             if name not in selected:

@@ -18,6 +18,7 @@ from streamscale.parquet.damage import METADATA_ERRORS
 from streamscale.parquet.footer import Footer
 from streamscale.parquet.metadata import Labels, pandas_entries
 from streamscale.parquet.outline import Outline
+from streamscale.sources.annotations import annotated_columns
 from streamscale.sources.mark import Mark
 from streamscale.storage import Entry
 
@@ -184,6 +185,11 @@ class Snapshot:
     @cached_property
     def fields(self) -> dict[str, pa.Field]:
         return {field.name: field for field in self.schema}
+
+    @cached_property
+    def annotated(self) -> set[str]:
+        """The columns that their writer gave another meaning than their type has."""
+        return annotated_columns(self.schema)
 
     def select(self, names: Iterable[str]) -> pa.Schema:
         try:

@@ -295,7 +295,13 @@ def as_numbers(output: pa.Array) -> pa.Array:
     return output
 
 
-def check_flat(name: str, kind: pa.DataType, where: str) -> None:
+def check_flat(name: str, kind: pa.DataType, where: str, is_annotated: bool = False) -> None:
+    # A period's level would be the integer that stores it, which no other spelling matches.
+    if (is_annotated or "extension<" in str(kind)) and pa.types.is_integer(value_type(kind)):
+        raise SchemaError(
+            f"{where}: column {name!r} holds periods or the like, stored as bare integers. To "
+            "encode it, convert it to text or to dates."
+        )
     if not is_flat(kind):
         raise SchemaError(
             f"{where}: column {name!r} holds {kind}, which cannot be encoded. Give it single "

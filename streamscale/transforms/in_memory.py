@@ -97,6 +97,13 @@ def _as_numpy(column: Column) -> np.ndarray:
     return arrays.with_nans(arrays.whole(column))
 
 
+def _exact_numpy(column: pa.Array) -> np.ndarray:
+    """As objects, where NumPy would round the values or drop their time zone."""
+    if getattr(column.type, "tz", None) or (column.null_count and column.type in _LONG):
+        return np.array(column.to_pylist(), object)
+    return column.to_numpy(False)
+
+
 @dataclass(frozen=True)
 class FrameScaler:
     """Each kind of data is taken apart into NumPy or Arrow columns, and put together again."""
@@ -300,7 +307,7 @@ class FrameScaler:
                 if isinstance(made, np.ndarray):
                     new[output] = made.item() if is_one_value(stored[name]) else made
                 else:
-                    new[output] = made[0].as_py() if is_record else made.to_numpy(False)
+                    new[output] = made[0].as_py() if is_record else _exact_numpy(made)
         return {keys.get(name, name): value for name, value in arrange(stored, changes).items()}
 
     def _array(self, array: np.ndarray) -> np.ndarray:

@@ -145,8 +145,11 @@ class Vocabulary(Encoder):
         return Respelling(lambda: self.levels)
 
     def spelled(self, values: pa.Array) -> pa.Array:
-        was_text = self.raw_type == "string" and not arrays.is_text(values.type)
-        return self._respelled(values) if was_text else super().spelled(values)
+        if self.raw_type != "string":
+            return super().spelled(values)
+        if arrays.is_text(values.type):
+            return self._respelled.of_bins(super().spelled(values))
+        return self._respelled(values)
 
     def entry_codes(self, entries: pa.Array) -> np.ndarray:
         if not len(entries):

@@ -43,6 +43,8 @@ def test_the_inverse_of_a_frame_read_back(method, values):
     scaler = streamscale.fit(frame, encode={"c": method})
     streamscale.transform(frame, scaler, "out.parquet")
     pd.testing.assert_frame_equal(scaler.inverse_transform(pd.read_parquet("out.parquet")), frame)
+    columns = scaler.inverse_transform(pd.read_parquet("out.parquet").to_dict("list"))
+    assert list(columns["c"]) == [*values[:2], None]
 
 
 def test_the_inverse_of_a_dask_frame_can_be_written():
@@ -73,6 +75,9 @@ def test_bins_are_levels_through_every_interface():
         == expected
     )
     assert codes(AGES, scaler, "band") == expected
+    AGES.to_csv("ages.csv", index=False)
+    assert codes("ages.csv", scaler, "band") == expected
+    assert codes(AGES, streamscale.fit("ages.csv", encode="ordinal"), "band") == expected
     assert StreamScaler(encode="ordinal").fit_transform(AGES)[:, 0].tolist() == expected
     assert AGES["band"].cat.categories.inferred_type == "interval"
 
@@ -83,6 +88,8 @@ def test_periods_are_refused(kind):
     data.to_parquet("m.parquet")
     with pytest.raises(StreamscaleError, match="'m' holds periods"):
         streamscale.fit("m.parquet" if kind == "file" else data.astype(kind), encode="m=onehot")
+    with pytest.raises(StreamscaleError, match="'m' holds periods"):
+        streamscale.fit(data.astype(str), encode="onehot").transform(data)
 
 
 def test_calendar_refuses_datetimes_of_several_offsets():
@@ -100,7 +107,13 @@ def test_calendar_refuses_datetimes_of_several_offsets():
 @pytest.mark.parametrize("method", ["ordinal", "hash"])
 @pytest.mark.parametrize(
     ("cells", "delimiter"),
-    [(["1", " 2", "NA", "2"], ","), (["1,5", "2", "n/a"], ";"), (["True", "false", "NA"], ",")],
+    [
+        (["1", " 2", "NA", "2"], ","),
+        (["1,5", "2", "n/a"], ";"),
+        (["True", "false", "NA"], ","),
+        ([".5", "1e-05", "NA"], ","),
+        (["1.000,5", "1", "NA"], ";"),
+    ],
 )
 def test_a_word_changes_no_other_code(method, cells, delimiter):
     scaler = streamscale.fit(path := csv("a.csv", cells, delimiter), encode={"c": method})
@@ -121,3 +134,16 @@ def test_listed_answers_settle_no_other_column():
     Path("a.csv").write_text('c,x\n"1,2","1,234"\n"1,3","2,345"\n')
     with pytest.raises(StreamscaleError, match="fraction or thousands"):
         streamscale.fit("a.csv", encode={"c": "ordinal"})
+
+
+def test_another_column_shows_that_commas_are_decimal():
+    Path("a.csv").write_text('c,x\n"0,5","1,25"\n"1,5","2,5"\n2,3\n')
+    scaler = streamscale.fit("a.csv", encode={"c": "ordinal"})
+    assert scaler.transform({"c": [0.5, 1.5, 2], "x": [1, 2, 3]})["c"].tolist() == [2, 3, 4]
+
+
+def test_the_inverse_in_scikit_learn_goes_by_names():
+    frame = pd.DataFrame({"a": [1.0, 2, 4], "b": [100.0, 200, 900], "c": list("xyx")})
+    fitted = StreamScaler(encode="ordinal").set_output(transform="pandas").fit(frame)
+    first = fitted.inverse_transform(fitted.transform(frame)[["c", "b", "a"]])[0]
+    assert list(first) == [pytest.approx(1), pytest.approx(100), "x"]

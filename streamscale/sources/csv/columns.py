@@ -43,6 +43,7 @@ class ColumnPlan:
     is_label: bool = False  # then True and False stay as typed
     is_level: bool = False  # it is encoded, so 7.0 and 7 must be the same
     is_name: bool = False  # it is a logistic target, or is kept to tell rows apart
+    is_target: bool = False  # of a model that is yet to be trained, and needs numbers
     is_fixed: bool = False  # the job has settled `kind`
     was_typed: bool = False  # at the fit, so as text too its cells are trimmed, and NA is missing
     commas_list: bool = False  # a level such as "1,2" lists answers, and is no fraction
@@ -51,7 +52,8 @@ class ColumnPlan:
         """A file's usual plan, suited to what the job needs of one column."""
         role = needs.role(name)
         if role == "required":
-            return replace(self, name=name, role=role, affixes="units")
+            is_target = name == needs.target
+            return replace(self, name=name, role=role, affixes="units", is_target=is_target)
         if kind := _KINDS.get(needs.types.get(name, "")):
             return replace(self, name=name, role=role, kind=kind, affixes="units", is_fixed=True)
         affixes: Affixes = "currency" if role == "expected" or needs.may_be_amount(name) else "none"
@@ -68,7 +70,7 @@ class ColumnPlan:
         return self.is_level or self.is_name
 
     def holds_lists(self, evidence: Evidence) -> bool:
-        return self.is_level and self.commas_list and "," in evidence.points
+        return self.commas_list and "," in evidence.points
 
     def informed(self, evidence: Evidence) -> "ColumnPlan":
         """This plan, changed to suit more of the column's cells."""
@@ -142,9 +144,9 @@ class ColumnPlan:
             if self.kind == "integer" and re.fullmatch(r"-?[0-9]*[.,][0-9]+", cell):
                 otherwise += ", or that spells one cell of this column with a fraction, as 7.0"
         elif self.role == "required":
-            otherwise = "if not, correct it"
+            otherwise = "if not, correct it" + ". For labels, add --loss logistic" * self.is_target
         else:
-            otherwise = "if the column is text, --exclude it"
+            otherwise = "if the column is text, --exclude it or name it in --encode"
         option = f"--missing{'=' if cell.startswith('-') else ' '}{cell[:200]!r}"
         return BadCell(
             self.name, cell, f"{complaint}. If it means missing, add {option}; {otherwise}"

@@ -98,10 +98,12 @@ def _plans(
         "free",
         point=spelling.point,
         dot_is_decimal=dialect.delimiter != ";",
-        commas_list=dialect.delimiter == "," and not spelling.point,
     )
     columns, needs = [], needs.among(header.names)
     plans = list(zip((usual.for_job(n, needs) for n in header.names), header.evidence, strict=True))
+    has_commas = any("," in e.points and not (e.is_text or plan.is_level) for plan, e in plans)
+    if dialect.delimiter == "," and not (spelling.point or has_commas):
+        plans = [(replace(plan, commas_list=plan.is_level), found) for plan, found in plans]
     numbers = (found for plan, found in plans if not (found.is_text or plan.holds_lists(found)))
     points = {point for found in numbers for point in found.points}
     for index, (plan, found) in enumerate(plans):

@@ -22,6 +22,7 @@ from streamscale.sources.csv.spelling import (
     is_rounded,
     trimmed,
 )
+from streamscale.sources.identity import spelled
 
 
 def to_type(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Array | None:
@@ -40,7 +41,7 @@ def to_type(cells: pa.Array, plan: ColumnPlan, spelling: Spelling) -> pa.Array |
         if (numbers := _cast(cells, plan, point)) is not None:
             if plan.may_have_rounded(numbers) and _has_rounded(cells):
                 return None
-            if plan.holds_names and point and _has_two_spellings(cells, numbers, point):
+            if plan.holds_names and point and _has_two_spellings(cells, numbers, point, plan):
                 return None
             return _without_sentinels(numbers, spelling)
     return None
@@ -63,10 +64,16 @@ def as_typed_levels(column: pa.Array, plan: ColumnPlan, spelling: Spelling) -> p
     if plan.kind != "text" or not plan.was_typed or plan.is_label:
         return column
     column = _tidied(column, plan, spelling)
-    has_commas = "," in (plan.point, plan.likely_point) or not plan.dot_is_decimal
-    return (
-        pc.replace_substring_regex(column, r"^(-?\d+),(\d+)$", r"\1.\2") if has_commas else column
-    )
+    point = plan.point or plan.likely_point or ("." if plan.dot_is_decimal else ",")
+    is_number = pc.match_substring_regex(column, spelling.pattern(point))
+    is_plain = pc.match_substring_regex(column, "^-?[0-9]+$")  # and perhaps too long for a float
+    is_odd = pc.fill_null(pc.and_not(is_number, is_plain), False)
+    if not is_odd.true_count:
+        return column
+    bare = _ungrouped(column.filter(is_odd), replace(plan, point=point), spelling)
+    assert bare is not None
+    numbers = _without_sentinels(bare.cast(pa.float64()), spelling)
+    return pc.replace_with_mask(column, is_odd, spelled(numbers).view(pa.string()))
 
 
 def _booleans(cells: pa.Array, plan: ColumnPlan) -> pa.Array | None:
@@ -143,9 +150,11 @@ def _has_rounded(cells: pa.Array) -> bool:
     return any(map(is_rounded, long.to_pylist()))
 
 
-def _has_two_spellings(cells: pa.Array, numbers: pa.Array, point: str) -> bool:
+def _has_two_spellings(cells: pa.Array, numbers: pa.Array, point: str, plan: ColumnPlan) -> bool:
     """Whether one fraction stands for two names, as 1.1 does for the versions 1.1 and 1.10."""
-    is_fraction = pc.match_substring_regex(cells, f"[{point}][0-9]")
+    # The levels 250.0 and 250.00 are two diagnoses, but the labels 1.0 and 1.00 are one class.
+    digits = "[0-9]" if plan.is_level else "[0-9]*[1-9]"
+    is_fraction = pc.match_substring_regex(cells, f"[{point}]{digits}")
     return len(cells.filter(is_fraction).unique()) > len(numbers.filter(is_fraction).unique())
 
 
