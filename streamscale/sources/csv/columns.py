@@ -146,7 +146,7 @@ class ColumnPlan:
         elif self.role == "required":
             otherwise = "if not, correct it" + ". For labels, add --loss logistic" * self.is_target
         else:
-            otherwise = "if the column is text, --exclude it or name it in --encode"
+            otherwise = "if the column is text, --exclude it or, in a fit, name it in --encode"
         option = f"--missing{'=' if cell.startswith('-') else ' '}{cell[:200]!r}"
         return BadCell(
             self.name, cell, f"{complaint}. If it means missing, add {option}; {otherwise}"
